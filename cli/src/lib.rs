@@ -1,0 +1,1 @@
+//! The berth command, which also answers to Slurm's command names.

@@ -1,0 +1,1 @@
+//! Berth's replicated controller.

@@ -1,0 +1,85 @@
+//! Requests that only read, and their answers.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ClusterConfig, Explanation, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow, PartitionRow, Payload,
+    ReservationRow, UsageRow, Window,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Live jobs, and those that finished within `MinJobAge`, by id.
+    Jobs {
+        filter: Box<JobFilter>,
+        with_steps: bool,
+    },
+    /// Live and past jobs that were in the system at some time in the window, by id.
+    History {
+        filter: Box<JobFilter>,
+        window: Window,
+        with_steps: bool,
+    },
+    /// Answers [`Answer::Jobs`] once the job (all tasks, for an array) has got that far, and [`Answer::NotYet`] before.
+    /// The controller holds the query back for a while rather than answer `NotYet` at once.
+    Await {
+        job: JobId,
+        until: Milestone,
+    },
+    /// For its owner and operators.
+    Payload(JobId),
+    /// [`Answer::Cluster`].
+    Cluster,
+    /// Each with its occurrences that overlap the window, if one is given.
+    Reservations {
+        occurrences_in: Option<Window>,
+    },
+    Licenses,
+    Config,
+    WhyJob(JobRef),
+    WhyReservation(String),
+    WhyNode(String),
+    /// The occurrences that overlap the window, past and present.
+    ReservationUsage {
+        name: Option<String>,
+        window: Window,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    /// Ready for steps, or over.
+    Started,
+    Finished,
+}
+
+/// A job must match every list that is not empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobFilter {
+    /// Rows of pending arrays are narrowed to the tasks named.
+    pub jobs: Vec<JobRef>,
+    pub uids: Vec<u32>,
+    pub states: Vec<JobState>,
+    pub names: Vec<String>,
+    pub partitions: Vec<String>,
+    pub accounts: Vec<String>,
+    pub qos: Vec<String>,
+    pub reservations: Vec<String>,
+    pub nodes: Vec<String>,
+    pub licenses: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Jobs(Vec<JobRow>),
+    NotYet,
+    Payload(Arc<Payload>),
+    Cluster { nodes: Vec<NodeRow>, partitions: Vec<PartitionRow> },
+    Reservations(Vec<ReservationRow>),
+    Licenses(Vec<LicenseRow>),
+    Config(Arc<ClusterConfig>),
+    Why(Box<Explanation>),
+    ReservationUsage(Vec<UsageRow>),
+}

@@ -1,0 +1,1 @@
+//! Messages between Berth's processes, with framing, TLS and tracing.

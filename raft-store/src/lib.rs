@@ -1,0 +1,1 @@
+//! openraft's log and state machine on RocksDB.

@@ -1,0 +1,1 @@
+//! Berth's pure core: cluster state, admission, the timeline and the passes.
