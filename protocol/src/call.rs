@@ -1,0 +1,58 @@
+//! What a command asks of the leader, and what comes back.
+
+use std::time::Duration;
+
+use berth_model::{Answer, Command, JobRow, Query, Refusal, Reply, RequestId, TraceContext};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Admin, ClusterStatus};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The same in every retry, so any call may be sent again.
+    pub id: RequestId,
+    pub trace: Option<TraceContext>,
+    /// How long the caller waits for the response to begin. When it is up, the agent sends [`Call::gave_up`].
+    pub patience: Duration,
+    pub ask: Ask,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ask {
+    Command(Command),
+    Query(Query),
+    Admin(Admin),
+}
+
+/// A call gets any number of `Rows` or `Data`, and then one of the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    /// The next rows of an [`Answer::Jobs`]. The answer itself holds the last of them.
+    Rows(Vec<JobRow>),
+    /// The next bytes of a backup.
+    Data(Bytes),
+    Refused(Refusal),
+    Reply(Reply),
+    Answer(Answer),
+    Status(ClusterStatus),
+}
+
+impl Response {
+    pub fn is_last(&self) -> bool {
+        !matches!(self, Response::Rows(_) | Response::Data(_))
+    }
+}
+
+impl Call {
+    /// The refusal for a call whose patience ran out. `delivered` says whether it may have reached a leader.
+    pub fn gave_up(&self, delivered: bool, cause: &str) -> Refusal {
+        use berth_model::RefusalCode::{TimedOut, Unavailable};
+        let writes = !matches!(self.ask, Ask::Query(_) | Ask::Admin(Admin::Status | Admin::Backup));
+        if delivered && writes {
+            TimedOut.because(format!("{cause}; the request may still take effect, so check before repeating it"))
+        } else {
+            Unavailable.because(cause)
+        }
+    }
+}

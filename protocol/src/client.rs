@@ -1,0 +1,220 @@
+//! How commands reach the cluster. It needs no runtime and no thread, so that they start fast.
+
+use std::{
+    env,
+    io::{self, BufReader, ErrorKind, Write},
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use berth_model::{Answer, Command, Query, Refusal, RefusalCode, Reply, RequestId, TraceContext, codec};
+use uuid::Uuid;
+
+use crate::{
+    Admin, Ask, Call, ClusterStatus, Response,
+    frame::{FrameError, MAX_REQUEST_BYTES, blocking},
+    local::{self, LocalRequest},
+    trace,
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// Lets the agent's own refusal, which knows the cause, arrive before the client gives up.
+const AGENT_GRACE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Connects when first used, and keeps the connection for later calls.
+pub struct Client {
+    socket: PathBuf,
+    timeout: Duration,
+    trace: Option<TraceContext>,
+    connection: Option<BufReader<UnixStream>>,
+}
+
+impl Client {
+    /// Follows `BERTH_SOCKET`, `BERTH_TIMEOUT` (in seconds) and `TRACEPARENT`.
+    pub fn from_env() -> Result<Client, Refusal> {
+        let mut client = Client::new(local::socket_path());
+        client.trace = env::var("TRACEPARENT").ok().and_then(|text| trace::parse_traceparent(&text));
+        if let Some(text) = env::var("BERTH_TIMEOUT").ok().filter(|text| !text.is_empty()) {
+            client.timeout = (text.trim().parse().ok())
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+                .filter(|timeout| !timeout.is_zero() && *timeout <= MAX_TIMEOUT)
+                .ok_or_else(|| {
+                    let most = MAX_TIMEOUT.as_secs();
+                    RefusalCode::InvalidArgument
+                        .because(format!("BERTH_TIMEOUT is {text:?}; give a number of seconds above 0, up to {most}"))
+                })?;
+        }
+        Ok(client)
+    }
+
+    pub fn new(socket: impl Into<PathBuf>) -> Client {
+        Client { socket: socket.into(), timeout: DEFAULT_TIMEOUT, trace: None, connection: None }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Client {
+        Client { timeout, ..self }
+    }
+
+    pub fn command(&mut self, command: Command) -> Result<Reply, Refusal> {
+        self.call(Ask::Command(command), None).and_then(expect_reply)
+    }
+
+    pub fn query(&mut self, query: Query) -> Result<Answer, Refusal> {
+        match self.call(Ask::Query(query), None)? {
+            Response::Answer(answer) => Ok(answer),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub fn status(&mut self) -> Result<ClusterStatus, Refusal> {
+        match self.call(Ask::Admin(Admin::Status), None)? {
+            Response::Status(status) => Ok(status),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// For the requests that have no method of their own.
+    pub fn administer(&mut self, request: Admin) -> Result<Reply, Refusal> {
+        self.call(Ask::Admin(request), None).and_then(expect_reply)
+    }
+
+    pub fn backup(&mut self, destination: &mut dyn Write) -> Result<(), Refusal> {
+        self.call(Ask::Admin(Admin::Backup), Some(destination)).map(drop)
+    }
+
+    fn call(&mut self, ask: Ask, mut data: Option<&mut dyn Write>) -> Result<Response, Refusal> {
+        let deadline = Instant::now() + self.timeout;
+        let mut call = Call { id: RequestId(Uuid::new_v4()), trace: self.trace, patience: self.timeout, ask };
+        let mut progress = Progress::default();
+        loop {
+            let body = codec::encode(&LocalRequest::Call(Box::new(call.clone())));
+            if body.len() > MAX_REQUEST_BYTES {
+                let (size, limit) = (body.len(), MAX_REQUEST_BYTES);
+                return Err(RefusalCode::LimitReached
+                    .because(format!("the request takes {size} bytes, and the limit is {limit}; keep data in files")));
+            }
+            let error = match self.exchange(&body, call.patience, &mut data, &mut progress) {
+                Ok(Response::Refused(refusal)) if refusal.code == RefusalCode::Unavailable && progress.sends > 1 => {
+                    return Err(call.gave_up(true, &refusal.detail));
+                }
+                Ok(Response::Refused(refusal)) => return Err(refusal),
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            call.patience = deadline.saturating_duration_since(Instant::now() + RETRY_PAUSE);
+            if call.patience.is_zero() || progress.wrote_data || !self.may_pass(&error) {
+                return Err(call.gave_up(progress.sends > 0, &self.describe(&error)));
+            }
+            thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    fn exchange(
+        &mut self,
+        body: &[u8],
+        patience: Duration,
+        data: &mut Option<&mut dyn Write>,
+        progress: &mut Progress,
+    ) -> Result<Response, FrameError> {
+        let greeted = self.connection.is_some();
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => BufReader::new(UnixStream::connect(&self.socket)?),
+        };
+        connection.get_ref().set_read_timeout(Some(patience + AGENT_GRACE))?;
+        connection.get_ref().set_write_timeout(Some(patience + AGENT_GRACE))?;
+
+        // The request follows the greeting at once, which saves a round trip.
+        let mut frames = Vec::new();
+        if !greeted {
+            blocking::send_greeting(&mut frames)?;
+        }
+        blocking::send_bytes(&mut frames, body)?;
+        match connection.get_mut().write_all(&frames) {
+            Ok(()) => progress.sends += 1,
+            // An agent that turns the caller away says why before it closes.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            Err(error) => return Err(error.into()),
+        }
+        if !greeted {
+            blocking::receive_greeting(&mut connection).inspect_err(|error| {
+                if matches!(error, FrameError::Version { .. }) {
+                    progress.sends = 0;
+                }
+            })?;
+        }
+
+        let mut rows = Vec::new();
+        let response = loop {
+            match (blocking::receive(&mut connection)?, &mut *data) {
+                (Response::Rows(more), _) => rows.extend(more),
+                (Response::Data(bytes), Some(destination)) => {
+                    progress.wrote_data = true;
+                    if let Err(error) = destination.write_all(&bytes) {
+                        return Ok(Response::Refused(RefusalCode::Internal.because(format!("cannot write: {error}"))));
+                    }
+                }
+                (Response::Answer(Answer::Jobs(last)), _) if !rows.is_empty() => {
+                    rows.extend(last);
+                    break Response::Answer(Answer::Jobs(rows));
+                }
+                (response, _) => break response,
+            }
+        };
+        self.connection = Some(connection);
+        Ok(response)
+    }
+
+    /// Whether the error could come from an agent that is restarting. One that never ran has left no directory.
+    fn may_pass(&self, error: &FrameError) -> bool {
+        match error {
+            FrameError::Closed => true,
+            FrameError::Io(error) => match error.kind() {
+                ErrorKind::NotFound => self.socket.parent().is_some_and(|directory| directory.exists()),
+                ErrorKind::PermissionDenied | ErrorKind::InvalidInput => false,
+                _ => true,
+            },
+            _ => false,
+        }
+    }
+
+    fn describe(&self, error: &FrameError) -> String {
+        let socket = self.socket.display();
+        match error {
+            FrameError::Io(error) if is_absent(error) => format!(
+                "no agent listens at {socket}; start berth-agent on this host, or point BERTH_SOCKET at its socket \
+                 (for a local cluster: eval \"$(berth env)\")"
+            ),
+            FrameError::Io(error) if error.kind() == ErrorKind::WouldBlock => {
+                format!("the agent at {socket} did not answer within {:.1?}", self.timeout)
+            }
+            _ => format!("cannot talk to the agent at {socket}: {error}"),
+        }
+    }
+}
+
+/// What the tries of one call have done so far.
+#[derive(Default)]
+struct Progress {
+    sends: u32,
+    wrote_data: bool,
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+}
+
+fn expect_reply(response: Response) -> Result<Reply, Refusal> {
+    match response {
+        Response::Reply(reply) => Ok(reply),
+        _ => Err(unexpected()),
+    }
+}
+
+fn unexpected() -> Refusal {
+    RefusalCode::Internal.because("the controller's response does not fit the request")
+}
