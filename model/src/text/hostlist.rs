@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
-use super::{TextError, TextResult, digits};
+use super::{TextError, TextResult, bracketed_list, digits};
 
 /// The most names in one list.
 pub const MAX_HOSTS: usize = 250_000;
@@ -23,12 +23,7 @@ struct Range {
 /// The names in the order written. Commas and white space separate them, and a name may have several bracket groups.
 pub fn expand(list: &str) -> TextResult<Vec<String>> {
     let mut names = Vec::new();
-    let mut inside = false;
-    let patterns = list.split(|c: char| {
-        inside = c == '[' || (inside && c != ']');
-        !inside && (c == ',' || c.is_whitespace())
-    });
-    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
+    for pattern in bracketed_list(list) {
         let expanded = expand_pattern(pattern, MAX_HOSTS - names.len())?;
         names.extend(expanded);
     }

@@ -1,7 +1,13 @@
 //! The text forms of the vocabulary, as Slurm's users type and read them.
 
+pub mod constraint;
+pub mod file_pattern;
 pub mod hostlist;
+pub mod job;
 pub mod pairs;
+pub mod reservation;
+pub mod resources;
+pub mod signal;
 pub mod time;
 
 use std::borrow::Cow;
@@ -44,6 +50,16 @@ pub fn parse_yes_no(text: &str) -> TextResult<bool> {
 /// The entries of a comma list, trimmed, without empty ones.
 pub fn comma_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+/// The entries of a list of hosts or jobs. Commas and white space separate them, but not inside brackets.
+pub fn bracketed_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    let separates = move |c: char| {
+        inside = c == '[' || (inside && c != ']');
+        !inside && (c == ',' || c.is_whitespace())
+    };
+    text.split(separates).filter(|entry| !entry.is_empty())
 }
 
 /// Users' text, safe for a terminal and for one line of a table: control characters and those that reorder text

@@ -1,5 +1,7 @@
 //! The `Key=Value` words of `scontrol`, `sacctmgr` and `slurm.conf`.
 
+use std::fmt;
+
 use itertools::Itertools;
 
 use super::{TextError, TextResult, printable, strip_prefix_any_case};
@@ -47,6 +49,18 @@ impl Pair {
     /// Puts the key in front of an error about the value.
     pub fn blame(&self, error: TextError) -> TextError {
         TextError(format!("{}: {error}", printable(&self.key)))
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let operator = match self.op {
+            Op::Set => "=",
+            Op::Add => "+=",
+            Op::Remove => "-=",
+        };
+        f.write_str(&self.key)?;
+        self.value.as_ref().map_or(Ok(()), |value| write!(f, "{operator}{value}"))
     }
 }
 
