@@ -192,6 +192,7 @@ impl Files {
             roots.add(authority).context(AUTHORITY_FILE)?;
         }
         let expiry = expiry_of(&chain[0])?.min(trusted_until);
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
         let (roots, provider) = (Arc::new(roots), Arc::new(rustls::crypto::ring::default_provider()));
 
         // A resumed session would outlive the certificate that it was made with.
