@@ -1,5 +1,6 @@
 //! The text forms of the vocabulary, as Slurm's users type and read them.
 
+pub mod conf;
 pub mod constraint;
 pub mod file_pattern;
 pub mod hostlist;
