@@ -1,0 +1,141 @@
+//! Opening a data directory, and reading its applied state.
+
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, RwLock},
+};
+
+use berth_model::{Archive, ArchiveResult, Job, JobId, Note, Payload, Record, Step, Subject, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Checkpoint, CheckpointWriter, Lineage, LogStore, MemberId, StateMachine,
+    directory::Directory,
+    error::Result,
+    keys,
+    state::{Family, State},
+};
+
+/// Reads what this replica has applied. Clones are cheap. All methods may wait for the disk.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    id: MemberId,
+    state: RwLock<Arc<State>>,
+    directory: Arc<Directory>,
+}
+
+/// Replicas that have applied the same entries have the same hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateHash {
+    pub applied_index: Option<u64>,
+    pub hash: u32,
+}
+
+impl Store {
+    /// Opens a data directory, or sets it up under a new Raft id. The second and third part go to `Raft::new`.
+    pub fn open(path: &Path) -> Result<(Store, LogStore, StateMachine)> {
+        let directory = Arc::new(Directory::lock(path)?);
+        let label = directory.read_label()?;
+        let log = LogStore::open(directory.clone(), label.is_none())?;
+        let (id, state) = match label {
+            Some(label) => (label.id, State::open(label.state, false)?),
+            None => {
+                let (id, state) = (MemberId::mint(), State::open(directory.new_state_dir(), true)?);
+                directory.write_label(id, &state.dir)?;
+                (id, state)
+            }
+        };
+        state.read().verify()?;
+        directory.remove_states_except(&state.dir)?;
+        let store = Store(Arc::new(Shared { id, state: RwLock::new(Arc::new(state)), directory }));
+        let machine = StateMachine::new(store.clone())?;
+        Ok((store, log, machine))
+    }
+
+    pub fn id(&self) -> MemberId {
+        self.0.id
+    }
+
+    /// `None` until a [`Command::Found`](crate::Command::Found) is applied.
+    pub fn lineage(&self) -> Result<Option<Lineage>> {
+        self.state().read().lineage()
+    }
+
+    /// All live records, as of one entry. Jobs come first, by id.
+    pub fn records(&self) -> Result<Vec<Record>> {
+        self.state().read().records()
+    }
+
+    /// Reads the whole state, history included.
+    pub fn hash(&self) -> Result<StateHash> {
+        let state = self.state();
+        let reading = state.read();
+        let mut hasher = crc32fast::Hasher::new();
+        for family in Family::ALL {
+            reading.for_each(family, .., |key, value| {
+                for part in [key, value] {
+                    hasher.update(&(part.len() as u64).to_be_bytes());
+                    hasher.update(part);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(StateHash { applied_index: reading.meta()?.last_log_id.map(|id| id.index), hash: hasher.finalize() })
+    }
+
+    /// Freezes the applied state, by hard links. Its chunks, one after the other, are a backup file.
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        Checkpoint::of(&self.state(), self.0.directory.new_state_dir())
+    }
+
+    /// Takes in the chunks of another member's checkpoint.
+    pub fn receive_checkpoint(&self) -> Result<CheckpointWriter> {
+        CheckpointWriter::new(self.0.directory.new_state_dir())
+    }
+
+    pub(crate) fn state(&self) -> Arc<State> {
+        self.0.state.read().expect("nothing panics under this lock").clone()
+    }
+
+    /// The old state's files go when its last reader is done.
+    pub(crate) fn replace_state(&self, state: State) -> Result<()> {
+        self.0.directory.write_label(self.0.id, &state.dir)?;
+        let old = std::mem::replace(&mut *self.0.state.write().expect("nothing panics under this lock"), state.into());
+        old.dir.retire();
+        Ok(())
+    }
+}
+
+impl Archive for Store {
+    fn payload(&self, submission: JobId) -> ArchiveResult<Option<Arc<Payload>>> {
+        Ok(self.state().read().get(Family::Payloads, &keys::payload(submission))?)
+    }
+
+    fn jobs_by_id(&self, id: JobId) -> ArchiveResult<Vec<Arc<Job>>> {
+        Ok(self.state().read().jobs_by_id(id)?)
+    }
+
+    fn visit_jobs(&self, uid: Option<u32>, since: Time, visit: &mut dyn FnMut(Arc<Job>) -> bool) -> ArchiveResult<()> {
+        Ok(self.state().read().visit_jobs(uid, since, visit)?)
+    }
+
+    fn steps(&self, job: JobId) -> ArchiveResult<Vec<Arc<Step>>> {
+        Ok(self.state().read().steps(job)?)
+    }
+
+    fn notes(&self, subject: &Subject) -> ArchiveResult<Vec<Arc<Note>>> {
+        Ok(self.state().read().notes(subject)?)
+    }
+
+    fn reservation_notes(&self, since: Time) -> ArchiveResult<Vec<Arc<Note>>> {
+        Ok(self.state().read().reservation_notes(since)?)
+    }
+}
+
+/// Keeps slow work off Raft's threads.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> io::Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await??)
+}
