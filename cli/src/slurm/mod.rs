@@ -1,0 +1,54 @@
+//! Slurm's commands.
+
+mod clock;
+mod cluster;
+mod console;
+mod export;
+mod job_options;
+mod manual;
+mod options;
+mod sbatch;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use console::{Failure, Outcome};
+use options::Spec;
+
+/// One command. Its help, manual page and completions are all made from this.
+struct Program {
+    name: &'static str,
+    summary: &'static str,
+    /// What follows `[OPTION]...` on the command line.
+    operands: &'static str,
+    /// Paragraphs that follow the options. Indented lines are kept as they are.
+    notes: fn() -> String,
+    /// What it does, and the command line.
+    examples: &'static [(&'static str, &'static str)],
+    /// Where two have the same name, the first counts.
+    options: fn() -> Vec<Spec>,
+    /// Options end at the first operand, as those of a command that runs another must.
+    options_first: bool,
+    /// The exit status after a bad option.
+    usage_status: u8,
+    main: fn(Vec<OsString>) -> Outcome,
+}
+
+const PROGRAMS: &[&Program] = &[&sbatch::PROGRAM];
+
+/// The names that `berth` answers to.
+pub const COMMANDS: [&str; PROGRAMS.len()] = {
+    let mut names = [""; PROGRAMS.len()];
+    let mut index = 0;
+    while index < names.len() {
+        names[index] = PROGRAMS[index].name;
+        index += 1;
+    }
+    names
+};
+
+/// Runs the command with this name, if there is one. `args` follow the name.
+pub fn run(name: &str, args: Vec<OsString>) -> Option<ExitCode> {
+    let program = PROGRAMS.iter().find(|program| program.name == name)?;
+    Some((program.main)(args).map_or_else(|failure: Failure| failure.report(program), |()| ExitCode::SUCCESS))
+}
