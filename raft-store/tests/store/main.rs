@@ -1,0 +1,8 @@
+//! The store on real files.
+
+mod crashes;
+mod history;
+mod replica;
+mod samples;
+mod snapshots;
+mod suites;
