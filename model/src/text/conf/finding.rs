@@ -26,6 +26,8 @@ pub enum Verdict {
     NotNeeded(&'static str),
     /// The cluster runs without it.
     Unsupported(String),
+    /// The cluster runs without it. The reason may suggest a spelling.
+    Unknown(String),
     /// The cluster does not start.
     Refused(String),
 }
@@ -45,7 +47,7 @@ impl Verdict {
         match self {
             Verdict::Used => None,
             Verdict::NotNeeded(why) => Some(why),
-            Verdict::Unsupported(why) | Verdict::Refused(why) => Some(why),
+            Verdict::Unsupported(why) | Verdict::Unknown(why) | Verdict::Refused(why) => Some(why),
         }
     }
 }

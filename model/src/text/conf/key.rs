@@ -98,10 +98,10 @@ pub(super) fn apply<'a, T>(table: &[Key<T>], target: &mut T, key: &'a str, value
     let nearest = pairs::closest(key, spellings().map(|(name, _)| name));
     let nearest = spellings().find(|(name, _)| Some(*name) == nearest);
     let verdict = match nearest {
-        None => Verdict::Unsupported("unknown key".into()),
+        None => Verdict::Unknown("unknown key".into()),
         Some((name, row)) => {
             let hint = format!("unknown key; did you mean {name}?");
-            if row.may_be_left_out() { Verdict::Unsupported(hint) } else { Verdict::Refused(hint) }
+            if row.may_be_left_out() { Verdict::Unknown(hint) } else { Verdict::Refused(hint) }
         }
     };
     (key, verdict)

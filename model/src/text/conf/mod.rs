@@ -48,7 +48,8 @@ pub fn load(path: &Path, read_file: ReadFile<'_>) -> Result<Loaded, ConfError> {
     if !errors.is_empty() {
         return Err(ConfError(errors));
     }
-    let unsupported = others.iter().filter(|finding| matches!(finding.verdict, Verdict::Unsupported(_)));
+    let unsupported =
+        others.iter().filter(|finding| matches!(finding.verdict, Verdict::Unsupported(_) | Verdict::Unknown(_)));
     let warnings = unsupported.unique_by(|f| (&f.key, f.verdict.reason())).map(Finding::to_string).collect();
     Ok(Loaded { config, warnings })
 }

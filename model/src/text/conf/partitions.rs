@@ -91,7 +91,9 @@ impl Partitions {
 pub fn set_partition_key(partition: &mut Partition, key: &str, value: &str) -> Result<(), String> {
     match apply(KEYS, partition, key, value) {
         (_, Verdict::Used | Verdict::NotNeeded(_)) => Ok(()),
-        (key, Verdict::Unsupported(why) | Verdict::Refused(why)) => Err(format!("{}: {why}", key.escape_debug())),
+        (key, Verdict::Unsupported(why) | Verdict::Unknown(why) | Verdict::Refused(why)) => {
+            Err(format!("{}: {why}", key.escape_debug()))
+        }
     }
 }
 
