@@ -272,6 +272,17 @@ impl Run {
     }
 }
 
+impl Usage {
+    /// Of two processes or nodes: times add up, and the peak is the higher one.
+    pub fn and(self, other: Usage) -> Usage {
+        Usage {
+            user_cpu: self.user_cpu + other.user_cpu,
+            system_cpu: self.system_cpu + other.system_cpu,
+            peak_memory_kb: self.peak_memory_kb.max(other.peak_memory_kb),
+        }
+    }
+}
+
 impl Outcome {
     pub fn state(self) -> JobState {
         match self {
