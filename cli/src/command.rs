@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use berth_model::text::printable;
 use clap::Parser;
 
-use crate::{check, init, local, slurm, status};
+use crate::{backup, check, init, local, members, slurm, status};
 
 /// A replicated batch scheduler for HPC clusters that speaks Slurm's commands
 #[derive(Parser)]
@@ -21,6 +21,12 @@ pub enum Berth {
     Down(local::DirArgs),
     /// Show the controllers and the state of the nodes
     Status(status::StatusArgs),
+    /// List and remove controllers, and move the leadership
+    Members(members::MembersArgs),
+    /// Write a copy of the cluster's whole state to a file
+    Backup(backup::BackupArgs),
+    /// Fill a controller's empty data directory from a backup
+    Restore(backup::RestoreArgs),
     /// Make the certificates and a first slurm.conf for a cluster of several hosts
     Init(init::InitArgs),
     /// Say which keys of a slurm.conf are used, not needed and unsupported
@@ -41,6 +47,9 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
         Berth::Env(args) => local::env(args),
         Berth::Down(args) => local::down(args),
         Berth::Status(args) => status::run(args),
+        Berth::Members(args) => members::run(args),
+        Berth::Backup(args) => backup::backup(args),
+        Berth::Restore(args) => backup::restore(args),
         Berth::Init(args) => init::run(args),
         Berth::Check(args) => check::run(args),
     };

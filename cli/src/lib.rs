@@ -1,9 +1,11 @@
 //! The berth command, which also answers to Slurm's command names.
 
+mod backup;
 mod check;
 mod command;
 mod init;
 mod local;
+mod members;
 pub mod slurm;
 mod status;
 

@@ -8,8 +8,8 @@ use uuid::Uuid;
 pub enum Admin {
     Status,
     RemoveMember(String),
-    /// To the named voter, or to the one that is furthest along.
-    MoveLeadership(Option<String>),
+    /// Answered by the named member, once it leads.
+    MoveLeadership(String),
     /// The leader reads its `--conf` file again and applies it.
     Reconfigure,
     Backup,

@@ -15,8 +15,8 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// The largest frame that a command may send: a script with its environment, or a cluster definition.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
-/// The largest frame that a daemon may send.
-pub const MAX_FRAME_BYTES: usize = 256 << 20;
+/// The largest frame that a daemon may send. One log entry may hold the cancellation of a full queue.
+pub const MAX_FRAME_BYTES: usize = 1 << 30;
 const MAX_GREETING_BYTES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
