@@ -1,0 +1,82 @@
+//! Finding and signalling processes.
+
+use std::collections::HashMap;
+use std::fs;
+
+use berth_model::Exit;
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+
+/// The variable in which every process of an attempt carries the attempt's name.
+pub const ATTEMPT_VARIABLE: &str = "BERTH_ATTEMPT";
+
+fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
+}
+
+fn parent(pid: Pid) -> Option<Pid> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The process's name comes before, in parentheses, and may hold any bytes.
+    let fields = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+}
+
+/// Parents come before their children.
+pub fn descendants() -> Vec<Pid> {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for pid in all() {
+        if let Some(parent) = parent(pid) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    let mut found = children.remove(&Pid::this()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// The processes of an attempt that has lost its supervisor, and with it the family tree.
+pub fn marked(attempt_name: &str) -> Vec<Pid> {
+    let mark = format!("{ATTEMPT_VARIABLE}={attempt_name}");
+    let is_marked = |pid: &Pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes())
+    };
+    all().filter(is_marked).collect()
+}
+
+/// Takes a number, because users may send real-time signals. A process that has gone is no error.
+pub fn signal(pid: Pid, signal: i32) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::kill(pid.as_raw(), signal) };
+}
+
+pub fn signal_group(leader: Pid, number: i32) {
+    signal(Pid::from_raw(-leader.as_raw()), number);
+}
+
+pub fn exit_of(wait_status: i32) -> Exit {
+    if libc::WIFSIGNALED(wait_status) {
+        Exit { code: 0, signal: libc::WTERMSIG(wait_status) as u8 }
+    } else {
+        Exit { code: libc::WEXITSTATUS(wait_status) as u8, signal: 0 }
+    }
+}
+
+/// Only for a process that will not use or drop the owners of these descriptors again.
+pub fn close_descriptors(first: u32, last: u32) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+}
+
+/// Returns the limits as they were.
+pub fn raise_file_limit() -> nix::Result<(u64, u64)> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok((soft, hard))
+}

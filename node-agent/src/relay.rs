@@ -1,0 +1,66 @@
+//! One call to the leader, from its caller's side.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use actix::Addr;
+use berth_model::{Identity, Refusal, codec};
+use berth_protocol::link::StreamId;
+use berth_protocol::{Call, Response};
+use tokio::sync::mpsc;
+
+use crate::link::{Close, Link, Open, Part, Pending, Taken};
+use crate::search::Search;
+
+pub struct Relay {
+    link: Addr<Link>,
+    search: Rc<Search>,
+    last_stream: Cell<StreamId>,
+}
+
+/// Dropping it cancels the call.
+pub struct Parts {
+    link: Addr<Link>,
+    stream: StreamId,
+    receiver: mpsc::UnboundedReceiver<Part>,
+}
+
+impl Relay {
+    pub fn new(link: Addr<Link>, search: Rc<Search>) -> Relay {
+        Relay { link, search, last_stream: Cell::new(0) }
+    }
+
+    /// The response's first part, or a refusal once the call's patience has run out; and the other parts.
+    pub async fn call(&self, caller: Identity, call: Box<Call>) -> (Part, Parts) {
+        let stream = self.last_stream.get() + 1;
+        self.last_stream.set(stream);
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let delivered = Arc::new(AtomicBool::new(false));
+        let pending = Pending { caller, call: call.clone(), parts: sender, delivered: delivered.clone(), begun: false };
+        self.link.do_send(Open(stream, pending));
+        let mut parts = Parts { link: self.link.clone(), stream, receiver };
+        let first = tokio::time::timeout(call.patience, parts.receiver.recv()).await.ok().flatten();
+        let give_up = || refusal(call.gave_up(delivered.load(Ordering::Relaxed), &self.search.cause()));
+        (first.unwrap_or_else(give_up), parts)
+    }
+}
+
+pub fn refusal(refusal: Refusal) -> Part {
+    Part { last: true, response: codec::encode(&Response::Refused(refusal)).into() }
+}
+
+impl Parts {
+    /// `None` if the leader was lost.
+    pub async fn next(&mut self) -> Option<Part> {
+        self.link.do_send(Taken(self.stream));
+        self.receiver.recv().await
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.link.do_send(Close(self.stream));
+    }
+}

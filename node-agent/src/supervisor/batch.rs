@@ -1,0 +1,90 @@
+//! The batch script.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::time::Duration;
+
+use berth_model::Job;
+use berth_model::text::file_pattern::{self, Place};
+use nix::libc::SIGKILL;
+use nix::unistd::Uid;
+
+use super::Attempt;
+use super::program::{self, Child, Program, Stream};
+use crate::assignment::Assignment;
+use crate::environment::Environment;
+use crate::{process, spool};
+
+/// A file that takes longer to write to must not hold up the job's end.
+const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn store_script(assignment: &Assignment) -> io::Result<()> {
+    let Some(payload) = &assignment.payload else { return Ok(()) };
+    let path = spool::script_path(assignment.launch.attempt);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(path)?;
+    file.write_all(&payload.script)?;
+    if Uid::effective().is_root() {
+        fchown(&file, Some(assignment.launch.job.owner.uid), None)?;
+    }
+    Ok(())
+}
+
+/// `None` where there is no script to run.
+pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
+    let assignment = &attempt.assignment;
+    let (payload, job, host) = (assignment.payload.as_ref()?, &assignment.launch.job, &assignment.site.host);
+    let mut environment = Environment::parse(&payload.environment);
+    environment.describe_job(assignment);
+    environment.show_gpus(assignment, attempt.cgroup.confines_devices(), |_| true);
+    environment.set("ENVIRONMENT", "BATCH");
+    environment.set("HOSTNAME", &host.node_name);
+    environment.set("SLURM_SUBMIT_DIR", &payload.submit_dir);
+    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"] {
+        environment.set(name, 0);
+    }
+
+    let script = OsString::from(host.spool_dir.join(spool::script_path(assignment.launch.attempt)));
+    let arguments = payload.arguments.iter().map(|argument| OsStr::from_bytes(argument).into());
+    let [input, output, error] = paths(assignment);
+    let file = |path: String| Stream::File { path: path.into(), append: appends(job) };
+    let error = if error == output { Stream::Output } else { file(error) };
+    let program = Program {
+        command: [script].into_iter().chain(arguments).collect(),
+        environment,
+        login_environment: payload.login_environment,
+        work_dir: job.spec.work_dir.clone().into(),
+        umask: payload.umask,
+        streams: [file(input), file(output), error],
+        terminal: false,
+        pmi: None,
+        cpus: assignment.cpus.clone(),
+        task_prologs: attempt.config().task_prolog.iter().cloned().collect(),
+    };
+    Some(program.start(attempt))
+}
+
+pub fn appends(job: &Job) -> bool {
+    job.spec.append.unwrap_or(job.restarts > 0)
+}
+
+fn paths(assignment: &Assignment) -> [String; 3] {
+    let place = Place { node_name: Some(&assignment.site.host.node_name), ..Place::default() };
+    file_pattern::batch_paths(&assignment.launch.job, place)
+}
+
+/// Adds an error to the script's standard error.
+pub async fn tell_owner(attempt: &Attempt, message: &str) {
+    if attempt.assignment.payload.is_none() {
+        return;
+    }
+    let [.., path] = paths(&attempt.assignment);
+    let line = format!("{}: error: {message}\n", attempt.speaker());
+    if let Ok(Child { pid, ended }) = program::append_as_owner(attempt, path.into(), line)
+        && tokio::time::timeout(WRITE_PATIENCE, ended).await.is_err()
+    {
+        process::signal(pid, SIGKILL);
+    }
+}

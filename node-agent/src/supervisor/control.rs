@@ -1,0 +1,60 @@
+//! A supervisor's socket.
+
+use std::rc::Rc;
+
+use berth_model::SignalTarget;
+use tokio::net::UnixListener;
+use tokio::task::spawn_local;
+
+use super::Attempt;
+use crate::assignment::{Direction, Greeting};
+use crate::process;
+use crate::wire::{self, Wire};
+
+pub async fn accept(attempt: Rc<Attempt>, listener: UnixListener) {
+    loop {
+        let (stream, _) = wire::accepted(|| listener.accept()).await;
+        spawn_local(serve(attempt.clone(), Wire::new(stream)));
+    }
+}
+
+async fn serve(attempt: Rc<Attempt>, mut wire: Wire) {
+    match wire.reader.receive().await {
+        Ok(Greeting::Adopt) => obey(attempt, wire).await,
+        Ok(Greeting::Abort) => {
+            attempt.abort.notify_one();
+            std::future::pending().await
+        }
+        Ok(Greeting::Assign(_)) | Err(_) => {}
+    }
+}
+
+pub async fn obey(attempt: Rc<Attempt>, Wire { mut reader, mut writer }: Wire) {
+    let listen = async {
+        while let Ok(direction) = reader.receive().await {
+            follow(&attempt, direction);
+        }
+    };
+    tokio::select! {
+        () = listen => {}
+        _ = attempt.progress.tell(&mut writer) => {}
+    }
+}
+
+fn follow(attempt: &Attempt, direction: Direction) {
+    attempt.orders.send_modify(|orders| match direction {
+        Direction::Terminate(why) => orders.stop = orders.stop.or(Some(why)),
+        Direction::Withdraw => orders.withdrawn = true,
+        Direction::Limit(limits) => orders.limit(limits),
+        Direction::Pass(gate, time) => orders.passed = Some((gate, time)),
+        Direction::Signal(signal, target) => deliver(attempt, signal, target),
+    });
+}
+
+pub fn deliver(attempt: &Attempt, signal: i32, target: SignalTarget) {
+    match (target, attempt.script.get()) {
+        (SignalTarget::Batch, Some(script)) => process::signal(script, signal),
+        (SignalTarget::Full, Some(script)) => process::signal_group(script, signal),
+        _ => {}
+    }
+}

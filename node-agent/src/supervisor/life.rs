@@ -1,0 +1,249 @@
+//! An attempt from its prolog to its release.
+
+use std::time::Duration;
+
+use berth_model::text::time;
+use berth_model::{Exit, Finish, Outcome, SignalTarget, Stop, Time};
+use berth_protocol::now;
+use jiff::tz::TimeZone;
+use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
+use nix::sys::prctl;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::program::Ended;
+use super::{Attempt, batch, control};
+use crate::assignment::Gate;
+use crate::cgroup::Bounds;
+use crate::environment::Environment;
+use crate::{hook, process};
+
+/// Processes may fork while they are being killed, so the killing is repeated, at pauses that double from this.
+const FIRST_KILL_PAUSE: Duration = Duration::from_millis(10);
+const LAST_KILL_PAUSE: Duration = Duration::from_secs(30);
+
+/// The attempt is not to start, with the node's fault if there is one.
+struct Declined(Option<String>);
+
+pub async fn live(attempt: &Attempt) {
+    let finish = match prepare(attempt).await {
+        Ok(()) => run(attempt).await,
+        Err(Declined(fault)) => {
+            attempt.progress.wait_at(None);
+            attempt.progress.record_unhurried(|report| report.node_fault = report.node_fault.take().or(fault));
+            Finish::NotStarted
+        }
+    };
+    let exit = if let Finish::Ran { exit, .. } = finish { exit } else { Exit::default() };
+    attempt.progress.record(|report| report.ended = Some((now(), finish)));
+    let report = attempt.progress.report();
+    if report.started.is_some() {
+        kill_rest(attempt).await;
+    }
+    let mut usage = attempt.children.take_usage();
+    usage.peak_memory_kb = attempt.cgroup.peak_memory_kb().unwrap_or(usage.peak_memory_kb);
+    let mut fault = attempt.cgroup.remove().err().map(|error| format!("cannot remove a job's cgroup: {error}"));
+
+    if !attempt.config().epilog.is_empty() && report.prolog_started.or(report.started).is_some() {
+        // What a hook leaves running is the site's, not the job's.
+        let _ = prctl::set_child_subreaper(false);
+        let started = attempt.pass(Gate::Epilog).await;
+        attempt.progress.record(|report| (report.epilog_started, report.usage) = (Some(started), usage));
+        fault = run_hooks(attempt, "Epilog", &attempt.config().epilog, Some(exit)).await.err().or(fault);
+    }
+    attempt.progress.record(|report| {
+        report.usage = usage;
+        report.node_fault = report.node_fault.take().or(fault);
+        report.released = Some(now());
+    });
+}
+
+/// For a host that shuts down.
+pub async fn abort(attempt: &Attempt) {
+    // A hook that is running is in no cgroup.
+    process::descendants().into_iter().for_each(|pid| process::signal(pid, SIGKILL));
+    kill_rest(attempt).await;
+    let _ = attempt.cgroup.remove();
+    attempt.progress.record(crate::report::abandon);
+}
+
+async fn prepare(attempt: &Attempt) -> Result<(), Declined> {
+    let pass = async |gate| {
+        tokio::select! {
+            biased;
+            // Once the agent has said that the job runs, it does.
+            time = attempt.told(|orders| orders.passed.filter(|(passed, _)| *passed == gate)) => {
+                attempt.progress.wait_at(None);
+                Ok(time.1)
+            }
+            () = attempt.told(|orders| (orders.withdrawn || orders.stop.is_some()).then_some(())) => Err(Declined(None)),
+            time = attempt.pass(gate) => Ok(time),
+        }
+    };
+    if !attempt.config().prolog.is_empty() {
+        let started = pass(Gate::Prolog).await?;
+        attempt.progress.record(|report| report.prolog_started = Some(started));
+        run_hooks(attempt, "Prolog", &attempt.config().prolog, None).await.map_err(|fault| Declined(Some(fault)))?;
+        attempt.children.take_usage();
+    }
+    contain(attempt).map_err(|error| Declined(Some(format!("cannot prepare for a job: {error:#}"))))?;
+    let started = pass(Gate::Start).await?;
+    // An attempt whose journal shows no start is taken never to have run.
+    if !attempt.progress.record_unhurried(|report| report.started = Some(started)) {
+        return Err(Declined(None));
+    }
+    if attempt.assignment.payload.is_none() || attempt.config().has_hooks() {
+        attempt.progress.hurry();
+    }
+    Ok(())
+}
+
+fn contain(attempt: &Attempt) -> anyhow::Result<()> {
+    let assignment = &attempt.assignment;
+    let files = (0..).zip(&assignment.site.gpu_files);
+    let others = files.filter(|(number, _)| assignment.gpus().all(|own| own != *number));
+    attempt.cgroup.create(&Bounds {
+        cpus: &assignment.cpus,
+        memory_mb: Some(assignment.launch.share.resources.memory_mb as u64).filter(|&megabytes| megabytes > 0),
+        denied_devices: &others.map(|(_, file)| file.as_str()).collect::<Vec<_>>(),
+    })?;
+    batch::store_script(assignment)?;
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+async fn run(attempt: &Attempt) -> Finish {
+    let started = Instant::now();
+    let mut script = match batch::start(attempt).transpose() {
+        Ok(script) => script,
+        Err(error) => {
+            attempt.progress.record(|report| report.node_fault = Some(format!("cannot start a process: {error}")));
+            return Finish::NotStarted;
+        }
+    };
+    attempt.script.set(script.as_ref().map(|script| script.pid));
+    let mut script_ended = async || {
+        let ended = match &mut script {
+            Some(script) => script.ended.as_mut().await,
+            None => std::future::pending().await,
+        };
+        attempt.script.set(None);
+        ended
+    };
+    let why = tokio::select! {
+        biased;
+        ended = script_ended() => return finish(attempt, Some(ended), None),
+        why = attempt.told(|orders| orders.stop) => why,
+        () = run_out_of_time(attempt, started) => Stop::TimeLimit,
+    };
+
+    attempt.orders.send_modify(|orders| orders.stop = Some(why));
+    let job = attempt.assignment.launch.job.id;
+    batch::tell_owner(attempt, &cancellation(attempt, &format!("JOB {job}"), why, now())).await;
+    attempt.signal_all(&[SIGCONT, SIGTERM]);
+    if timeout(attempt.config().kill_wait.duration(), attempt.children.all_gone()).await.is_err() {
+        kill_rest(attempt).await;
+    }
+    let ended = if attempt.script.get().is_some() { Some(script_ended().await) } else { None };
+    finish(attempt, ended, Some(why))
+}
+
+pub fn cancellation(attempt: &Attempt, what: &str, why: Stop, at: Time) -> String {
+    let cause = match why {
+        Stop::Finished | Stop::Cancelled => "",
+        Stop::TimeLimit => " DUE TO TIME LIMIT",
+        Stop::Requeued => " DUE TO JOB REQUEUE",
+        Stop::NodeFailure => " DUE TO NODE FAILURE",
+        Stop::Preempted => " DUE TO PREEMPTION",
+    };
+    let node = &attempt.assignment.site.host.node_name;
+    format!("*** {what} ON {node} CANCELLED AT {}{cause} ***", time::iso(at, &TimeZone::system()))
+}
+
+fn finish(attempt: &Attempt, script: Option<Ended>, stopped: Option<Stop>) -> Finish {
+    let (exit, failure) = script.map_or((Exit::default(), None), |ended| (ended.exit, ended.failure));
+    let kills = attempt.cgroup.memory_kills();
+    let (outcome, detail) = match stopped {
+        Some(Stop::TimeLimit) => (Outcome::Timeout, None),
+        Some(Stop::Cancelled) => (Outcome::Cancelled { by_uid: attempt.assignment.launch.job.owner.uid }, None),
+        _ if failure.is_some() => (Outcome::LaunchFailed, failure),
+        _ if kills > 0 => {
+            let limit = attempt.assignment.launch.share.resources.memory_mb;
+            let node = &attempt.assignment.site.host.node_name;
+            let detail =
+                format!("{kills} of its processes were killed for passing its {limit} MB on {node}; raise --mem");
+            (Outcome::OutOfMemory, Some(detail))
+        }
+        _ if exit == Exit::default() => (Outcome::Completed, None),
+        _ => (Outcome::Failed, None),
+    };
+    Finish::Ran { outcome, exit, detail }
+}
+
+/// Sends the job's warning on the way. Only the first node knows when the script started, so only it keeps time.
+async fn run_out_of_time(attempt: &Attempt, started: Instant) {
+    if attempt.assignment.launch.position > 0 {
+        return std::future::pending().await;
+    }
+    let mut orders = attempt.orders.subscribe();
+    let mut warned_of = None;
+    loop {
+        let end = {
+            let orders = orders.borrow_and_update();
+            (started + orders.time_limit.duration()).min(orders.cutoff)
+        };
+        // A new leader restates the limits, a little off; only a real extension arms the warning again.
+        let armed = warned_of.is_none_or(|earlier| end > earlier + Duration::from_secs(30));
+        let warning = attempt.assignment.launch.job.spec.warning.filter(|_| armed);
+        let lead = warning.map_or(Duration::ZERO, |warning| warning.before_end.duration());
+        // A script needs a moment to set its trap.
+        let earliest = (started + Duration::from_secs(1)).min(end);
+        let due = end.checked_sub(lead).map_or(earliest, |due| due.max(earliest));
+        if timeout_at(due, orders.changed()).await.is_err() {
+            let Some(warning) = warning else { return };
+            let target = if warning.batch_only { SignalTarget::Batch } else { SignalTarget::Steps };
+            control::deliver(attempt, warning.signal, target);
+            warned_of = Some(end);
+        }
+    }
+}
+
+/// Returns when no process of the job is left, however long that takes.
+async fn kill_rest(attempt: &Attempt) {
+    let started = Instant::now();
+    let patience = attempt.config().unkillable_timeout;
+    let mut pause = FIRST_KILL_PAUSE;
+    while attempt.children.reap() {
+        attempt.signal_all(&[SIGKILL]);
+        if timeout(pause, attempt.children.all_gone()).await.is_ok() {
+            return;
+        }
+        pause = (pause * 2).min(LAST_KILL_PAUSE);
+        // One that was forked a moment ago may not have entered the cgroup yet.
+        let left = process::descendants();
+        left.iter().for_each(|&pid| process::signal(pid, SIGKILL));
+        if let Some(pid) = left.first()
+            && started.elapsed() >= patience.duration()
+            && attempt.progress.report().node_fault.is_none()
+        {
+            let job = attempt.assignment.launch.job.id;
+            let fault = format!(
+                "Kill task failed: process {pid} of job {job} outlived SIGKILL by {}",
+                time::duration(patience)
+            );
+            attempt.progress.record(|report| report.node_fault = Some(fault));
+        }
+    }
+}
+
+async fn run_hooks(attempt: &Attempt, kind: &str, patterns: &[String], exit: Option<Exit>) -> Result<(), String> {
+    let environment = Environment::of_hook(&attempt.assignment, exit);
+    for program in hook::programs(patterns) {
+        let wait = |pid| {
+            let ended = attempt.children.watch(pid);
+            async { ended.await.0 }
+        };
+        hook::run(&program, &environment, attempt.config().hook_timeout, wait).await.map_err(|problem| {
+            format!("{kind} error: {} for job {} {problem}", program.display(), attempt.assignment.launch.job.id)
+        })?;
+    }
+    Ok(())
+}

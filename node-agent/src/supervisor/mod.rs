@@ -1,0 +1,159 @@
+//! The process that sees one attempt through on one node. It needs no agent to run the job, end it on time and record
+//! how it ended.
+
+mod batch;
+mod children;
+mod control;
+mod life;
+mod program;
+mod progress;
+
+use std::cell::Cell;
+use std::os::unix::net::UnixListener;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use berth_model::{AgentConfig, Limits, Span, Stop, Time};
+use nix::unistd::Pid;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, watch};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{Instant, timeout};
+
+use self::children::Children;
+use self::progress::Progress;
+use crate::assignment::{Assignment, Gate, Greeting};
+use crate::cgroup::Cgroup;
+use crate::process;
+use crate::wire::Wire;
+
+/// How long a supervisor that is done waits for its last words to be taken.
+const LINGER: Duration = Duration::from_secs(2);
+
+struct Attempt {
+    assignment: Assignment,
+    progress: Progress,
+    orders: watch::Sender<Orders>,
+    abort: Notify,
+    children: Children,
+    cgroup: Cgroup,
+    /// While the script runs.
+    script: Cell<Option<Pid>>,
+    /// The limit on open files that the job gets.
+    file_limit: (u64, u64),
+}
+
+/// What the attempt has been told so far.
+#[derive(Clone, Copy)]
+struct Orders {
+    stop: Option<Stop>,
+    withdrawn: bool,
+    passed: Option<(Gate, Time)>,
+    time_limit: Span,
+    cutoff: Instant,
+}
+
+pub fn run(listener: UnixListener) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| LocalSet::new().block_on(&runtime, supervise(listener)));
+    result.map_or_else(
+        |error| {
+            eprintln!("{}: {error:#}", crate::forker::PROGRAM_NAME);
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    let mut child_ended = signal(SignalKind::child())?;
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut agent = Wire::new(listener.accept().await?.0);
+    // If the agent died before it gave the assignment, its successor finds an attempt that never started.
+    let Greeting::Assign(assignment) = agent.reader.receive().await? else { return Ok(()) };
+    let attempt = Rc::new(Attempt::new(*assignment)?);
+
+    let reaper = attempt.clone();
+    spawn_local(async move {
+        while child_ended.recv().await.is_some() {
+            reaper.children.reap();
+        }
+    });
+    spawn_local(control::obey(attempt.clone(), agent));
+    spawn_local(control::accept(attempt.clone(), listener));
+    tokio::select! {
+        () = life::live(&attempt) => {}
+        () = attempt.abort.notified() => life::abort(&attempt).await,
+        _ = terminated.recv() => life::abort(&attempt).await,
+    }
+    let _ = timeout(LINGER, attempt.progress.delivered()).await;
+    Ok(())
+}
+
+impl Attempt {
+    fn new(assignment: Assignment) -> anyhow::Result<Attempt> {
+        let (launch, site) = (&assignment.launch, &assignment.site);
+        let mut orders =
+            Orders { stop: None, withdrawn: false, passed: None, time_limit: Span::ZERO, cutoff: Instant::now() };
+        orders.limit(launch.limits);
+        Ok(Attempt {
+            progress: Progress::open(launch.attempt, assignment.launched)?,
+            orders: watch::Sender::new(orders),
+            abort: Notify::new(),
+            children: Children::default(),
+            cgroup: site.hierarchies().group(&site.host.unique_name(launch.attempt)),
+            script: Cell::new(None),
+            file_limit: process::raise_file_limit()?,
+            assignment,
+        })
+    }
+
+    fn config(&self) -> &AgentConfig {
+        &self.assignment.site.config
+    }
+
+    /// The name under which Slurm writes into a job's output, which tools search for.
+    fn speaker(&self) -> String {
+        format!("slurmstepd-{}", self.assignment.site.host.node_name)
+    }
+
+    /// Waits until the orders yield something.
+    async fn told<T>(&self, pick: impl Fn(&Orders) -> Option<T>) -> T {
+        let mut orders = self.orders.subscribe();
+        loop {
+            if let Some(picked) = pick(&orders.borrow_and_update()) {
+                return picked;
+            }
+            let _ = orders.changed().await;
+        }
+    }
+
+    /// Returns when the agent lets the attempt go on, with the time that it reported for that.
+    async fn pass(&self, gate: Gate) -> Time {
+        if self.config().epilog.is_empty() {
+            return berth_protocol::now();
+        }
+        self.progress.wait_at(Some(gate));
+        let time = self.told(|orders| orders.passed.filter(|(passed, _)| *passed == gate)).await.1;
+        self.progress.wait_at(None);
+        time
+    }
+
+    fn signal_all(&self, signals: &[i32]) {
+        for pid in self.cgroup.processes().unwrap_or_else(process::descendants) {
+            signals.iter().for_each(|&signal| process::signal(pid, signal));
+        }
+    }
+}
+
+impl Orders {
+    fn limit(&mut self, limits: Limits) {
+        self.time_limit = limits.time_limit;
+        self.cutoff = Instant::now() + limits.cutoff_in.duration();
+    }
+}
