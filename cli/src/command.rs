@@ -1,13 +1,14 @@
 //! Berth's own commands.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use berth_model::text::printable;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
-use crate::{backup, check, init, local, members, slurm, status};
+use crate::{backup, calendar, check, import, init, local, members, slurm, status, usage, web, why};
 
 /// A replicated batch scheduler for HPC clusters that speaks Slurm's commands
 #[derive(Parser)]
@@ -27,10 +28,23 @@ pub enum Berth {
     Backup(backup::BackupArgs),
     /// Fill a controller's empty data directory from a backup
     Restore(backup::RestoreArgs),
+    /// Explain a job, a reservation or a node
+    Why(why::WhyArgs),
+    /// Draw reservations and jobs against nodes and time
+    Calendar(calendar::CalendarArgs),
+    /// Show how much of each reservation was used
+    Usage(usage::UsageArgs),
+    /// Serve a read-only page about the cluster on this host's loopback address
+    Web(web::WebArgs),
     /// Make the certificates and a first slurm.conf for a cluster of several hosts
     Init(init::InitArgs),
     /// Say which keys of a slurm.conf are used, not needed and unsupported
     Check(check::CheckArgs),
+    /// Create the reservations that Slurm's `scontrol -o show reservation` lists
+    Import(import::ImportArgs),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(berth completions bash)")]
+    Completions { shell: Shell },
 }
 
 fn examples() -> String {
@@ -50,6 +64,12 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
         Berth::Members(args) => members::run(args),
         Berth::Backup(args) => backup::backup(args),
         Berth::Restore(args) => backup::restore(args),
+        Berth::Why(args) => why::run(args),
+        Berth::Calendar(args) => calendar::run(args),
+        Berth::Usage(args) => usage::run(args),
+        Berth::Web(args) => web::run(args),
+        Berth::Import(args) => import::run(args),
+        Berth::Completions { shell } => completions(shell),
         Berth::Init(args) => init::run(args),
         Berth::Check(args) => check::run(args),
     };
@@ -61,4 +81,11 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn completions(shell: Shell) -> anyhow::Result<()> {
+    // The generator panics when a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Berth::command(), "berth", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }

@@ -1,13 +1,20 @@
 //! The berth command, which also answers to Slurm's command names.
 
+mod ask;
 mod backup;
+mod calendar;
+mod chart;
 mod check;
 mod command;
+mod import;
 mod init;
 mod local;
 mod members;
 pub mod slurm;
 mod status;
+mod usage;
+mod web;
+mod why;
 
 use std::env;
 use std::ffi::OsString;

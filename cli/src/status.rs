@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use berth_model::NodeRow;
 use berth_model::text::{hostlist, printable};
-use berth_model::{Answer, NodeRow, Query};
 use berth_protocol::{Client, ClusterStatus};
 use serde::Serialize;
 
+use crate::ask;
 use crate::local::Site;
 
 #[derive(clap::Args)]
@@ -42,7 +43,7 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
         None => Client::from_env()?,
     };
     let cluster = client.status()?;
-    let rows = nodes(&mut client)?;
+    let rows = ask::nodes(&mut client)?;
     let nodes = rows.iter().map(|row| NodeStatus {
         name: &row.node.def.name,
         state: node_state(row),
@@ -71,13 +72,6 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn nodes(client: &mut Client) -> anyhow::Result<Vec<NodeRow>> {
-    match client.query(Query::Cluster)? {
-        Answer::Cluster { nodes, .. } => Ok(nodes),
-        _ => anyhow::bail!("the controller did not answer with nodes"),
-    }
 }
 
 pub fn node_state(row: &NodeRow) -> &'static str {

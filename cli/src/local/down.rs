@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::Path;
+use std::process::Child;
 use std::time::Duration;
 
 use berth_model::{Command, JobAction, JobFilter, JobState};
 use berth_protocol::local::SOCKET_VARIABLE;
 use itertools::Itertools;
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
 
 use super::site::{Daemon, Kind, Site};
 use super::{DirArgs, process};
@@ -49,35 +48,30 @@ fn cancel_running_jobs(site: &Site) {
     }
 }
 
-/// Supervisors are spared at first, so that they record how their jobs ended and run the epilogs.
+/// Jobs outlive their agents.
 fn stop_jobs(site: &Site) -> anyhow::Result<()> {
-    let nodes = site.daemons.iter().filter(|daemon| daemon.kind == Kind::Node).collect_vec();
-    let is_supervisor = |pid: Pid| match &process::arguments(pid)[..] {
-        [program, arguments @ ..] => {
-            let in_spool = |word| nodes.iter().any(|node| Path::new(word).starts_with(site.state(node)));
-            program == "berth-supervisor" && arguments.iter().any(in_spool)
-        }
-        [] => false,
-    };
-    // A job whose supervisor was killed is still known by the socket that its agent gave it.
-    let marks: Vec<OsString> =
-        nodes.iter().map(|node| format!("{SOCKET_VARIABLE}={}", site.socket(&node.name).display()).into()).collect();
-    let is_marked = |pid| process::environment(pid).iter().any(|variable| marks.contains(variable));
-    let everyone = || process::family(|pid| is_supervisor(pid) || is_marked(pid));
-
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let jobs = everyone().into_iter().filter(|&pid| !is_supervisor(pid)).collect_vec();
-        process::signal_and_wait(&jobs, signal, Duration::ZERO);
-        if process::wait_until(GRACE, || everyone().is_empty()) {
-            return Ok(());
-        }
+    let nodes = site.daemons.iter().filter(|daemon| daemon.kind == Kind::Node && site.state(daemon).exists());
+    let (mut stoppers, mut marks) = (Vec::new(), Vec::new());
+    for node in nodes {
+        let mut stopper = std::process::Command::new(node.program()?);
+        stoppers.push(stopper.args(["--stop-jobs", "--spool-dir"]).arg(site.state(node)).spawn()?);
+        marks.push(OsString::from(format!("{SOCKET_VARIABLE}={}", site.socket(&node.name).display())));
     }
-    let stopped = process::wait_until(KILL_PATIENCE, || {
-        let (supervisors, jobs): (Vec<Pid>, Vec<Pid>) = everyone().into_iter().partition(|&pid| is_supervisor(pid));
-        let next = if jobs.is_empty() { supervisors } else { jobs };
-        process::signal_and_wait(&next, Signal::SIGKILL, Duration::ZERO);
-        next.is_empty()
+    let finished = |stopper: &mut Child| !matches!(stopper.try_wait(), Ok(None));
+    process::wait_until(KILL_PATIENCE, || stoppers.iter_mut().all(finished));
+
+    // A job whose supervisor was killed is still known by the socket that its agent gave it.
+    let orphans = || process::find(|pid| process::environment(pid).iter().any(|variable| marks.contains(variable)));
+    let gone = process::wait_until(KILL_PATIENCE, || {
+        let pids = orphans();
+        process::signal_and_wait(&pids, Signal::SIGKILL, GRACE) && pids.is_empty()
     });
-    anyhow::ensure!(stopped, "the job processes {} survive SIGKILL", everyone().iter().join(", "));
+    let mut failures = 0;
+    for mut stopper in stoppers {
+        stopper.kill()?;
+        failures += usize::from(!stopper.wait()?.success());
+    }
+    anyhow::ensure!(gone, "the job processes {} survive SIGKILL", orphans().iter().join(", "));
+    anyhow::ensure!(failures == 0, "the jobs of {failures} nodes could not be stopped");
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! Finds and ends processes that are not this one's children, through `/proc`.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
@@ -23,13 +22,8 @@ fn strings(pid: Pid, file: &str) -> Vec<OsString> {
     bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
-struct Status {
-    parent: Pid,
-    doomed: bool,
-}
-
-/// `None` once the process has let go of its files, even if nobody has reaped it.
-fn status(pid: Pid) -> Option<Status> {
+/// Whether it was sent SIGKILL. `None` once it has let go of its files, even if nobody has reaped it.
+fn is_doomed(pid: Pid) -> Option<bool> {
     let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
@@ -37,31 +31,19 @@ fn status(pid: Pid) -> Option<Status> {
         return None;
     }
     let pending = u64::from_str_radix(field("ShdPnd:")?, 16).ok()?;
-    let doomed = pending & (1 << (Signal::SIGKILL as i32 - 1)) != 0;
-    Some(Status { parent: Pid::from_raw(field("PPid:")?.parse().ok()?), doomed })
+    Some(pending & (1 << (Signal::SIGKILL as i32 - 1)) != 0)
 }
 
 /// `kill -9` returns before its target has given up its ports and locks.
 pub fn wait_if_killed(pid: Pid) {
-    wait_until(Duration::from_secs(10), || status(pid).is_none_or(|status| !status.doomed));
+    wait_until(Duration::from_secs(10), || is_doomed(pid) != Some(true));
 }
 
-/// The processes that `is_root` picks and all their descendants, but not this one.
-pub fn family(is_root: impl Fn(Pid) -> bool) -> Vec<Pid> {
+/// The other processes that `wanted` picks.
+pub fn find(wanted: impl Fn(Pid) -> bool) -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    let mut unvisited = Vec::new();
-    for (pid, status) in pids.filter_map(|pid| Some((pid, status(pid)?))) {
-        children.entry(status.parent).or_default().push(pid);
-        unvisited.extend(is_root(pid).then_some(pid));
-    }
-    let mut found = HashSet::new();
-    while let Some(pid) = unvisited.pop() {
-        found.insert(pid);
-        unvisited.extend(children.remove(&pid).unwrap_or_default());
-    }
-    found.into_iter().filter(|&pid| pid != Pid::this()).collect()
+    pids.filter(|&pid| pid != Pid::this() && wanted(pid)).collect()
 }
 
 /// Says whether all were gone in time.
@@ -70,7 +52,7 @@ pub fn signal_and_wait(pids: &[Pid], signal: Signal, patience: Duration) -> bool
         // One that has just ended cannot be signalled, and one that may not be shows up as a survivor.
         let _ = kill(pid, signal).and_then(|()| kill(pid, Signal::SIGCONT));
     }
-    wait_until(patience, || pids.iter().all(|&pid| status(pid).is_none()))
+    wait_until(patience, || pids.iter().all(|&pid| is_doomed(pid).is_none()))
 }
 
 pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {

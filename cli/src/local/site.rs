@@ -148,7 +148,8 @@ impl Daemon {
         matches!(self.kind, Kind::Controller { .. })
     }
 
-    pub fn program(&self) -> &'static str {
-        if self.is_controller() { "berth-controller" } else { "berth-agent" }
+    /// The three programs are installed side by side.
+    pub fn program(&self) -> io::Result<PathBuf> {
+        Ok(env::current_exe()?.with_file_name(if self.is_controller() { "berth-controller" } else { "berth-agent" }))
     }
 }

@@ -25,7 +25,7 @@ use uuid::Uuid;
 use super::definition::Shape;
 use super::site::{Daemon, Kind, LOGIN, Site};
 use super::{DirArgs, down, quoted};
-use crate::{init, slurm, status};
+use crate::{ask, init, slurm};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const AGENTS_FOR_A_CONF: u16 = 64;
@@ -63,7 +63,7 @@ pub fn up(mut args: UpArgs) -> anyhow::Result<()> {
     link_commands(&site, &berth).with_context(|| format!("cannot make links in {}", site.bin().display()))?;
 
     let mut started = Vec::new();
-    if let Err(error) = start_and_wait(&site, &berth, &mut started) {
+    if let Err(error) = start_and_wait(&site, &mut started) {
         let ours = |daemon: &Daemon| started.iter().any(|(own, _)| own.name == daemon.name);
         down::stop_daemons(&site, ours, Signal::SIGKILL)?;
         return Err(error);
@@ -171,9 +171,9 @@ fn link_commands(site: &Site, berth: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn start_and_wait<'a>(site: &'a Site, berth: &Path, started: &mut Vec<(&'a Daemon, Child)>) -> anyhow::Result<()> {
+fn start_and_wait<'a>(site: &'a Site, started: &mut Vec<(&'a Daemon, Child)>) -> anyhow::Result<()> {
     for daemon in site.daemons.iter().filter(|daemon| site.running(daemon).is_none()) {
-        started.push((daemon, start(site, daemon, &berth.with_file_name(daemon.program()))?));
+        started.push((daemon, start(site, daemon, &daemon.program()?)?));
     }
     let (begun, mut client) = (Instant::now(), site.client().with_timeout(Duration::from_secs(1)));
     loop {
@@ -216,7 +216,7 @@ fn start(site: &Site, daemon: &Daemon, program: &Path) -> anyhow::Result<Child> 
 fn missing(site: &Site, client: &mut berth_protocol::Client) -> anyhow::Result<Vec<String>> {
     let members = client.status()?.controllers;
     let members = members.into_iter().filter(|member| !member.responding || member.role == ControllerRole::Learner);
-    let nodes = status::nodes(client)?;
+    let nodes = ask::nodes(client)?;
     let nodes = nodes.iter().filter(|row| !row.responding).map(|row| row.node.def.name.clone());
     let ours: HashSet<&String> = site.daemons.iter().map(|daemon| &daemon.name).collect();
     Ok(members.map(|member| member.name).chain(nodes).filter(|name| ours.contains(name)).collect())

@@ -1,7 +1,7 @@
 //! Slurm's commands.
 
 mod clock;
-mod cluster;
+pub(crate) mod cluster;
 mod console;
 mod export;
 mod job_options;

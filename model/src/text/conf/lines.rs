@@ -81,7 +81,7 @@ impl Lexer<'_> {
 }
 
 /// Lines without their comments, joined where they end in a backslash, each with the number of its first part.
-pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
+fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continued = false;
