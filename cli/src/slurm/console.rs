@@ -61,6 +61,12 @@ impl Failure {
         self
     }
 
+    /// Both failures' lines, with the later one's status.
+    pub fn and(mut self, later: Failure) -> Failure {
+        self.lines.extend(later.lines);
+        self.with_status(later.status)
+    }
+
     pub fn with_status(self, status: u8) -> Failure {
         Failure { status, ..self }
     }

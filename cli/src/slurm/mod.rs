@@ -4,10 +4,22 @@ mod clock;
 pub(crate) mod cluster;
 mod console;
 mod export;
+mod job_facts;
 mod job_options;
+mod json;
+mod listing;
 mod manual;
+mod node_state;
 mod options;
+mod sacct;
 mod sbatch;
+mod scancel;
+mod scontrol;
+mod selection;
+mod sinfo;
+mod squeue;
+mod table;
+mod users;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -34,7 +46,8 @@ struct Program {
     main: fn(Vec<OsString>) -> Outcome,
 }
 
-const PROGRAMS: &[&Program] = &[&sbatch::PROGRAM];
+const PROGRAMS: &[&Program] =
+    &[&sacct::PROGRAM, &sbatch::PROGRAM, &scancel::PROGRAM, &scontrol::PROGRAM, &sinfo::PROGRAM, &squeue::PROGRAM];
 
 /// The names that `berth` answers to.
 pub const COMMANDS: [&str; PROGRAMS.len()] = {

@@ -17,6 +17,8 @@ pub struct Spec {
     /// What it does, or why it is refused.
     pub help: &'static str,
     pub supported: bool,
+    /// Slurm's words for a bad value, with `{}` for the value, where they are not `Invalid --NAME specification`.
+    complaint: Option<&'static str>,
 }
 
 /// An option, and what it does to a command's settings. The value of one that has none is empty.
@@ -26,12 +28,19 @@ pub struct Opt<T> {
 }
 
 pub const fn opt<T>(syntax: &'static str, help: &'static str, apply: fn(&mut T, &str) -> TextResult<()>) -> Opt<T> {
-    Opt { spec: Spec { syntax, help, supported: true }, apply }
+    Opt { spec: Spec { syntax, help, supported: true, complaint: None }, apply }
 }
 
 /// An option of Slurm's that cannot be honoured, and so is refused by name.
 pub const fn unsupported<T>(syntax: &'static str, why: &'static str) -> Opt<T> {
-    Opt { spec: Spec { syntax, help: why, supported: false }, apply: no_effect }
+    Opt { spec: Spec { syntax, help: why, supported: false, complaint: None }, apply: no_effect }
+}
+
+impl<T> Opt<T> {
+    pub const fn complaining(mut self, complaint: &'static str) -> Opt<T> {
+        self.spec.complaint = Some(complaint);
+        self
+    }
 }
 
 /// For an option that asks for what happens anyway.
@@ -49,8 +58,8 @@ pub fn specs<T>(table: &[Opt<T>]) -> Vec<Spec> {
     table.iter().map(|option| option.spec).collect()
 }
 
-const HELP: Spec = Spec { syntax: "-h --help --usage", help: "Show this help", supported: true };
-const VERSION: Spec = Spec { syntax: "-V --version", help: "Show the version", supported: true };
+const HELP: Spec = Spec { syntax: "-h --help --usage", help: "Show this help", supported: true, complaint: None };
+const VERSION: Spec = Spec { syntax: "-V --version", help: "Show the version", supported: true, complaint: None };
 /// Tools choose their behaviour by this line.
 pub const SLURM_VERSION: &str = "23.11.0";
 
@@ -186,7 +195,8 @@ impl CommandLine {
 
     fn bad_value(&self, given: &Given, cause: TextError) -> Failure {
         let source = given.variable.as_ref().map(|name| format!(" (from {name})")).unwrap_or_default();
-        Failure::error(format_args!("Invalid --{} specification", given.spec.long()))
+        let complaint = given.spec.complaint.map(|words| words.replace("{}", &given.value));
+        Failure::error(complaint.unwrap_or_else(|| format!("Invalid --{} specification", given.spec.long())))
             .and_error(format_args!("{cause}{source}"))
             .with_status(self.program.usage_status)
     }

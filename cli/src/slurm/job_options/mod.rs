@@ -7,15 +7,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-use berth_model::{Forecast, Submission};
+use berth_model::{Forecast, Submission, Time};
 use itertools::Itertools;
-use jiff::tz::TimeZone;
 
-use super::Program;
 use super::console::{Failure, Outcome};
 use super::options::{CommandLine, Spec, specs};
+use super::{Program, clock};
 use gpus::GpuOptions;
-pub use table::VARIABLES;
+pub use table::{VARIABLES, one_gres};
 
 #[derive(Default)]
 pub struct JobOptions {
@@ -82,8 +81,7 @@ fn absolute(base: &Path, path: &Path) -> Outcome<String> {
 pub fn report_forecast(program: &Program, forecast: &Forecast) {
     program.warn(&forecast.warnings);
     let Forecast { job, cpus, nodes, partition, .. } = forecast;
-    let start = forecast.start.unwrap_or(berth_model::Time::NEVER);
-    let start = berth_model::text::time::iso(start, &TimeZone::system());
+    let start = clock::show(forecast.start.unwrap_or(Time::NEVER));
     program.say(format_args!(
         "Job {job} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
     ));

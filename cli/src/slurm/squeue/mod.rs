@@ -1,0 +1,183 @@
+//! `squeue`: lists the jobs in the queue.
+
+mod fields;
+
+use std::ffi::OsString;
+use std::rc::Rc;
+
+use berth_model::text::TextResult;
+use berth_model::{JobFilter, JobRow, JobState, Refusal};
+use berth_protocol::Client;
+use itertools::Itertools;
+use strum::IntoEnumIterator;
+
+use super::console::{Failure, Outcome, Output};
+use super::job_facts::{self, StepRow};
+use super::listing::{self, Listing};
+use super::options::{Opt, no_effect, opt, set, specs};
+use super::selection::{Selection, extend};
+use super::{Program, cluster, json};
+
+pub const PROGRAM: Program = Program {
+    name: "squeue",
+    summary: "List the jobs in the queue",
+    operands: "",
+    notes: || {
+        format!(
+            "SQUEUE_FORMAT, SQUEUE_SORT, SQUEUE_STATES and the like stand for options, and SLURM_TIME_FORMAT is a strftime\n\
+             format or \"relative\".\n\nThe fields of jobs:\n{}\n\nThe fields of steps:\n{}",
+            fields::JOBS.describe(),
+            fields::STEPS.describe()
+        )
+    },
+    examples: &[
+        ("Show your own jobs", "squeue --me"),
+        ("Show when pending jobs are planned to start", "squeue --start"),
+        ("Print one job's state, also shortly after its end", "squeue -h -t all -j 12 -o %T"),
+    ],
+    options: || [specs(OPTIONS), specs(listing::OPTIONS)].concat(),
+    options_first: false,
+    usage_status: 1,
+    main,
+};
+
+#[derive(Default)]
+struct Squeue {
+    listing: Listing,
+    selection: Selection,
+    each_task: bool,
+    start: bool,
+    steps: bool,
+    only_state: bool,
+}
+
+const OPTIONS: &[Opt<Squeue>] = &[
+    opt("-j --jobs=IDS", "Only these jobs, such as 12,13_4", Squeue::add_jobs).complaining("Invalid job id: {}"),
+    opt("-u --user --users=USERS", "Only these users' jobs", |it: &mut Squeue, text| it.selection.add_users(text))
+        .complaining("Invalid user: {}"),
+    opt("--me", "Only your own jobs", |it, _| it.selection.add_caller()),
+    opt("-t --states=STATES", "Only these states, or all", |it: &mut Squeue, text| {
+        it.selection.states = None;
+        it.selection.add_states(text)
+    })
+    .complaining("Invalid job state specified: {}"),
+    opt("-n --name=NAMES", "Only jobs with these names", |it, text| extend(&mut it.selection.filter.names, text)),
+    opt("-p --partition --partitions=LIST", "Only these partitions", |it, text| {
+        it.selection.filter.partitions.clear();
+        extend(&mut it.selection.filter.partitions, text)
+    }),
+    opt("-A --account --accounts=LIST", "Only these accounts", |it, text| {
+        extend(&mut it.selection.filter.accounts, text)
+    }),
+    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.selection.filter.qos, text)),
+    opt("-R --reservation=LIST", "Only these reservations", |it, text| {
+        extend(&mut it.selection.filter.reservations, text)
+    }),
+    opt("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", |it, text| it.selection.add_nodes(text)),
+    opt("-L --licenses=LIST", "Only jobs with these licences", |it, text| {
+        extend(&mut it.selection.filter.licenses, text)
+    }),
+    opt("-r --array", "Show each task of an array on its own line", |it, _| set(&mut it.each_task, true)),
+    opt("--start", "Show the planned starts of pending jobs", |it, _| set(&mut it.start, true)),
+    opt("-s --steps[=IDS]", "Show running steps", |it, text| {
+        it.steps = true;
+        if text.is_empty() { Ok(()) } else { it.add_jobs(text) }
+    }),
+    opt("--only-job-state", "Show ids and states alone", |it, _| set(&mut it.only_state, true)),
+    opt("-a --all", "Accepted; jobs in hidden partitions are always shown", no_effect),
+];
+
+const VARIABLES: &[(&str, &str)] = &[
+    ("ACCOUNT", "account"),
+    ("ARRAY", "array"),
+    ("LICENSES", "licenses"),
+    ("NAMES", "name"),
+    ("QOS", "qos"),
+    ("STATES", "states"),
+    ("USERS", "user"),
+];
+
+fn main(args: Vec<OsString>) -> Outcome {
+    let line = PROGRAM.parse(args)?;
+    // A filter on the command line replaces the variable's, rather than adding to it.
+    let unset = |&(_, long): &(&str, &str)| !line.has(long) && (long != "user" || !line.has("me"));
+    let variables = listing::VARIABLES.iter().chain(VARIABLES).copied().filter(unset).collect_vec();
+    let mut squeue = Squeue::default();
+    for source in [&PROGRAM.parse_environment("SQUEUE_", &variables)?, &line] {
+        source.apply(OPTIONS, &mut squeue)?;
+        source.apply(listing::OPTIONS, &mut squeue.listing)?;
+    }
+    for operand in line.operands.iter().map(|operand| operand.to_string_lossy()) {
+        if !squeue.steps && !line.has("jobs") {
+            return Err(Failure::error(format_args!("Unrecognized option: {operand}")).and_error("name jobs with -j"));
+        }
+        squeue.add_jobs(&operand)?;
+    }
+    let refused = |refusal| Failure::refused_plain("slurm_load_jobs error", refusal);
+    squeue.listing.run(
+        refused,
+        |client| squeue.fetch(client),
+        |out, rows| match squeue.steps {
+            true => squeue.print_steps(out, rows),
+            false => squeue.print_jobs(out, rows),
+        },
+    )
+}
+
+impl Squeue {
+    fn add_jobs(&mut self, list: &str) -> TextResult<()> {
+        self.selection.add_jobs(list)
+    }
+
+    fn fetch(&self, client: &mut Client) -> Result<Vec<JobRow>, Refusal> {
+        let states = match &self.selection.states {
+            Some(states) => states.clone(),
+            None if self.start => vec![JobState::Pending],
+            None => JobState::iter().filter(|state| !state.is_final()).collect(),
+        };
+        let filter = JobFilter { states: states.clone(), ..self.selection.filter.clone() };
+        let mut rows = cluster::jobs(client, filter, self.steps)?;
+        rows.retain(|row| states.contains(&row.state));
+        if let ([], [job]) = (&rows[..], &self.selection.filter.jobs[..])
+            && cluster::jobs(client, JobFilter { jobs: vec![job.id.into()], ..JobFilter::default() }, false)?.is_empty()
+        {
+            return Err(cluster::unknown_job(job));
+        }
+        Ok(rows)
+    }
+
+    fn print_jobs(&self, out: &mut Output, rows: Vec<JobRow>) -> Outcome {
+        let (format, order) = match self {
+            Squeue { only_state: true, .. } => ("%.18i %.2t", "i"),
+            Squeue { start: true, .. } => ("%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S"),
+            _ if self.listing.long => ("%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", "P,t,-Q"),
+            _ => ("%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R", "P,t,-Q"),
+        };
+        let mut table = self.listing.table(&fields::JOBS, format)?;
+        let rows = fields::JOBS.sort(rows, self.listing.sort.as_deref().unwrap_or(order))?;
+        if self.listing.json {
+            return json::write_list(out, "jobs", rows.iter().map(json::job));
+        }
+        if !self.listing.no_header {
+            table.write_header(out)?;
+        }
+        match self.each_task {
+            true => rows.iter().flat_map(job_facts::each_task).try_for_each(|row| table.write_row(out, &row)),
+            false => rows.iter().try_for_each(|row| table.write_row(out, row)),
+        }
+    }
+
+    fn print_steps(&self, out: &mut Output, rows: Vec<JobRow>) -> Outcome {
+        let mut table = self.listing.table(&fields::STEPS, "%.15i %.8j %.9P %.8u %.9M %N")?;
+        let rows = rows.into_iter().map(Rc::new).collect_vec();
+        let steps = rows.iter().flat_map(StepRow::all_of).filter(|it| self.selection.runs(it)).collect();
+        let steps = fields::STEPS.sort(steps, self.listing.sort.as_deref().unwrap_or("P,i"))?;
+        if self.listing.json {
+            return json::write_list(out, "steps", steps.iter().map(json::step));
+        }
+        if !self.listing.no_header {
+            table.write_header(out)?;
+        }
+        steps.iter().try_for_each(|step| table.write_row(out, step))
+    }
+}
