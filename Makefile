@@ -32,6 +32,7 @@ install: release ## Put the three programs in PREFIX/bin
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(addprefix $(RELEASE)/,$(PROGRAMS))
 
 dist: release ## Build a tarball and Debian packages in dist/
+	@scripts/setup dist
 	@scripts/dist $(RELEASE) dist
 
 bench: release ## Measure Berth beside Slurm
