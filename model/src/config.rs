@@ -183,6 +183,13 @@ pub enum AccessList {
 }
 
 impl AccessList {
+    pub fn names(&self) -> &[String] {
+        match self {
+            AccessList::Unset => &[],
+            AccessList::Allow(names) | AccessList::Deny(names) => names,
+        }
+    }
+
     /// Whether someone who goes by all of `names` (a user's groups, an account and its parents) passes.
     pub fn admits<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
         let mut names = names.into_iter();

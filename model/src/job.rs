@@ -233,11 +233,15 @@ impl Job {
             (None, _) => reference.id == self.id || reference.id == self.submission_id(),
             (Some(_), None) => false,
             (Some(wanted), Some(array)) => {
-                let (few, many) =
-                    if wanted.len() < array.tasks.len() { (wanted, &array.tasks) } else { (&array.tasks, wanted) };
-                array.array_id == reference.id && few.iter().any(|index| many.contains(index))
+                array.array_id == reference.id && array.tasks.shared_with(wanted).next().is_some()
             }
         }
+    }
+
+    /// The nodes that it has or had; while it is completing, those that it still holds.
+    pub fn shown_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        let shares = self.run.iter().flat_map(|run| &run.shares);
+        shares.filter(|share| self.is_finished() || share.phase != SharePhase::Released).map(|share| share.node)
     }
 
     /// Without prologs and epilogs nothing can hold up a launch, so a placed job shows as running at once.

@@ -62,6 +62,8 @@ pub enum Key {
 pub struct Counters {
     /// The time of the latest decision. It never runs backwards.
     pub clock: Time,
+    /// When the cluster definition was last replaced.
+    pub configured: Time,
     pub last_job: JobId,
     pub last_reservation: u64,
     pub last_note: u64,

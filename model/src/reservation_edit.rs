@@ -94,3 +94,29 @@ pub enum AccessKind {
     Qos,
     AllowedPartitions,
 }
+
+impl ReservationEdit {
+    /// Whether it could change what the reservation holds, or when.
+    pub fn bears_on_claims(&self) -> bool {
+        let rest = ReservationEdit {
+            name: None,
+            skip: Vec::new(),
+            access: Vec::new(),
+            max_start_delay: None,
+            comment: None,
+            force: false,
+            ..self.clone()
+        };
+        rest != ReservationEdit::default()
+    }
+}
+
+impl Op {
+    pub fn apply(self, old: Span, operand: Span) -> Span {
+        match self {
+            Op::Set => operand,
+            Op::Add => old + operand,
+            Op::Remove => old - operand,
+        }
+    }
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Sorted runs, so that a pending array of a million tasks is a few bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Run>")]
 pub struct TaskSet(Vec<Run>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,21 +62,38 @@ impl TaskSet {
         self.0.iter().flat_map(|run| (run.first..=run.last).step_by(run.step as usize))
     }
 
-    pub fn pop_first(&mut self) -> Option<u32> {
-        let run = self.0.first_mut()?;
-        let index = run.first;
-        if run.first == run.last {
-            self.0.remove(0);
-        } else {
-            run.first += run.step;
+    pub fn remove(&mut self, index: u32) {
+        if self.contains(index) {
+            let position = self.0.partition_point(|run| run.last < index);
+            let run = self.0[position];
+            let before = (run.first < index).then(|| Run { last: index - run.step, ..run });
+            let after = (index < run.last).then(|| Run { first: index + run.step, ..run });
+            self.0.splice(position..=position, before.into_iter().chain(after));
         }
-        Some(index)
+    }
+
+    /// The indexes that both have. It takes as long as going through the smaller.
+    pub fn shared_with<'a>(&'a self, other: &'a TaskSet) -> impl Iterator<Item = u32> + 'a {
+        let (few, many) = if self.len() < other.len() { (self, other) } else { (other, self) };
+        few.iter().filter(|&index| many.contains(index))
     }
 
     /// Splits into the indexes that `other` has too, and the rest.
     pub fn partition(&self, other: &TaskSet) -> (TaskSet, TaskSet) {
         let (shared, rest): (Vec<u32>, Vec<u32>) = self.iter().partition(|&index| other.contains(index));
         (shared.into_iter().collect(), rest.into_iter().collect())
+    }
+}
+
+/// Any user can send a task set, and the arithmetic above relies on its form.
+impl TryFrom<Vec<Run>> for TaskSet {
+    type Error = &'static str;
+
+    fn try_from(runs: Vec<Run>) -> Result<TaskSet, Self::Error> {
+        let whole =
+            |run: &Run| run.step > 0 && run.first <= run.last && (run.last - run.first).is_multiple_of(run.step);
+        let sorted = runs.iter().tuple_windows().all(|(left, right)| left.last < right.first);
+        if sorted && runs.iter().all(whole) { Ok(TaskSet(runs)) } else { Err("malformed array task indexes") }
     }
 }
 

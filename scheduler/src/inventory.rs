@@ -1,0 +1,93 @@
+//! The nodes' definitions, laid out for fast lookup. It is rebuilt when one of them changes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_model::{Constraint, Node, NodeDef, NodeId, NodeSet, Resources};
+use itertools::Itertools;
+
+use crate::State;
+
+pub struct Inventory {
+    nodes: Vec<Arc<Node>>,
+    capacities: Vec<Resources>,
+    /// For each node, the first node with the same hardware. Sizing a job for one sizes it for all.
+    models: Vec<NodeId>,
+    pub most_cpus: u32,
+    pub present: NodeSet,
+    /// The present nodes, in the order in which they are used.
+    pub by_weight: Vec<NodeId>,
+    partitions: HashMap<String, NodeSet>,
+    features: HashMap<String, NodeSet>,
+}
+
+impl Inventory {
+    pub fn of(state: &State) -> Inventory {
+        let nodes: Vec<Arc<Node>> = state.nodes.values().cloned().collect();
+        let present: NodeSet = state.present_nodes().map(|node| node.id).collect();
+        let mut features: HashMap<String, NodeSet> = HashMap::new();
+        for node in state.present_nodes() {
+            node.def.features.iter().for_each(|name| features.entry(name.clone()).or_default().insert(node.id));
+        }
+        let partitions = state.config().partitions.iter().map(|partition| {
+            let members = match &partition.nodes {
+                None => present.clone(),
+                Some(names) => names.iter().filter_map(|name| state.node_named(name)).map(|node| node.id).collect(),
+            };
+            (partition.name.clone(), members)
+        });
+        let mut first_of_model = HashMap::new();
+        let models = state.nodes.values().map(|node| {
+            let def = &node.def;
+            let hardware = (def.cpus, def.sockets, def.threads_per_core, def.memory_mb, def.tmp_disk_mb, &def.gpus);
+            *first_of_model.entry(hardware).or_insert(node.id)
+        });
+        Inventory {
+            capacities: nodes.iter().map(|node| node.def.capacity()).collect(),
+            models: models.collect(),
+            most_cpus: nodes.iter().map(|node| node.def.cpus).max().unwrap_or(0),
+            by_weight: present.iter().sorted_by_key(|node| nodes[node.index()].def.weight).collect(),
+            partitions: partitions.collect(),
+            nodes,
+            present,
+            features,
+        }
+    }
+
+    pub fn def(&self, node: NodeId) -> &NodeDef {
+        &self.nodes[node.index()].def
+    }
+
+    pub fn capacity(&self, node: NodeId) -> Resources {
+        self.capacities[node.index()]
+    }
+
+    pub fn model(&self, node: NodeId) -> NodeId {
+        self.models[node.index()]
+    }
+
+    pub fn partition(&self, name: &str) -> NodeSet {
+        self.partitions.get(name).cloned().unwrap_or_default()
+    }
+
+    pub fn in_partition(&self, name: &str, node: NodeId) -> bool {
+        self.partitions.get(name).is_some_and(|members| members.contains(node))
+    }
+
+    /// The first feature in the constraint that no node has.
+    pub fn unknown_feature<'a>(&self, constraint: &'a Constraint) -> Option<&'a str> {
+        constraint.features().into_iter().find(|name| !self.features.contains_key(*name))
+    }
+
+    pub fn meeting(&self, constraint: &Constraint) -> NodeSet {
+        let combine = |parts: &[Constraint], mut nodes: NodeSet, step: fn(&mut NodeSet, &NodeSet)| {
+            parts.iter().for_each(|part| step(&mut nodes, &self.meeting(part)));
+            nodes
+        };
+        match constraint {
+            Constraint::Feature(name) => self.features.get(name).cloned().unwrap_or_default(),
+            Constraint::All(parts) => combine(parts, self.present.clone(), NodeSet::keep),
+            Constraint::Any(parts) => combine(parts, NodeSet::default(), NodeSet::add),
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The checks that a job passes at submission, and again after an update.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use berth_model::text::time::duration;
+use berth_model::{
+    Identity, Job, JobSpec, Memory, NodeSet, Partition, PartitionState, Reason, Refusal, RefusalCode, ReservationFlags,
+    Span, Time,
+};
+use itertools::Itertools;
+
+use crate::ledger::Ledger;
+use crate::placement::{self, Scene, Sizing};
+use crate::timeline::{Bookings, Entry};
+use crate::{State, access};
+
+/// Fills in the defaults and checks the job. Returns what its owner should be told.
+pub fn admit(ledger: &Ledger, caller: &Identity, job: &mut Job) -> Result<Vec<String>, Refusal> {
+    let state = &ledger.state;
+    fill_defaults(state, job)?;
+    check_names(state, job)?;
+    if job.spec.nice < 0 && !access::is_operator(state, caller) {
+        return Err(RefusalCode::InvalidNice.because("only operators may give a negative --nice"));
+    }
+    let mut warnings = check_partitions(state, job)?;
+    check_times(ledger, job)?;
+    warnings.extend(check_reservations(ledger, job)?);
+    check_shape(ledger, job)?;
+    Ok(warnings)
+}
+
+fn fill_defaults(state: &State, job: &mut Job) -> Result<(), Refusal> {
+    let (config, spec) = (state.config(), Arc::make_mut(&mut job.spec));
+    if spec.partitions.is_empty() {
+        // A reservation that was made in a partition brings its jobs there.
+        let reserved =
+            spec.reservations.first().and_then(|name| state.reservation_named(name)?.demand.partition.clone());
+        let default = reserved.or_else(|| Some(config.default_partition()?.name.clone()));
+        spec.partitions
+            .push(default.ok_or_else(|| RefusalCode::NoDefaultPartition.because("name a partition with -p"))?);
+    }
+    if let Some(unknown) = spec.partitions.iter().find(|name| config.partition(name).is_none()) {
+        return Err(RefusalCode::InvalidPartition.because(format!("invalid partition specified: {unknown}")));
+    }
+    let partition = config.partition(&spec.partitions[0]).expect("checked above");
+    let shape = &mut spec.shape;
+    let applies = |memory: &Memory| shape.gpus.is_some() || !matches!(memory, Memory::PerGpu(_));
+    shape.memory = shape.memory.or(partition.default_memory.filter(applies)).or(config.default_memory.filter(applies));
+    if shape.gpus.is_some() && shape.cpus_per_task.is_none() {
+        shape.cpus_per_gpu = shape.cpus_per_gpu.or(partition.default_cpus_per_gpu);
+    }
+    shape.required_nodes = shape.required_nodes.drain(..).unique().collect();
+    spec.account = spec.account.take().or_else(|| access::accounts_of(state, &job.owner).next().map(Into::into));
+    Ok(())
+}
+
+fn check_names(state: &State, job: &Job) -> Result<(), Refusal> {
+    let shape = &job.spec.shape;
+    if let Some(name) =
+        shape.required_nodes.iter().chain(&shape.excluded_nodes).find(|name| state.node_named(name).is_none())
+    {
+        return Err(RefusalCode::InvalidNode.because(format!("there is no node {name:?}")));
+    }
+    if let Some(feature) =
+        shape.constraint.as_ref().and_then(|constraint| state.inventory().unknown_feature(constraint))
+    {
+        return Err(RefusalCode::InvalidFeature.because(format!("no node has the feature {feature:?}")));
+    }
+    if let Some((_, wanted)) = &shape.gpus {
+        let mut groups = state.present_nodes().flat_map(|node| &node.def.gpus);
+        if !groups.any(|group| placement::gpu_kind_matches(&wanted.kind, group)) {
+            let kind = wanted.kind.as_ref().map(|kind| format!(" of type {kind:?}")).unwrap_or_default();
+            return Err(RefusalCode::InvalidGres.because(format!("no node has GPUs{kind}")));
+        }
+    }
+    crate::reservation::check_licenses(state, &shape.licenses)
+}
+
+/// A job passes if one of its partitions takes it, and keeps only those that do.
+fn check_partitions(state: &State, job: &mut Job) -> Result<Vec<String>, Refusal> {
+    let partitions = job.spec.partitions.iter().unique().filter_map(|name| state.config().partition(name));
+    let (open, mut refusals): (Vec<&Partition>, Vec<Refusal>) =
+        partitions.map(|partition| check_partition(state, job, partition).map(|()| partition)).partition_result();
+    if open.is_empty() {
+        return Err(refusals.swap_remove(0));
+    }
+    let exceeded: Option<Vec<Refusal>> = open.iter().map(|partition| exceeded_limit(state, job, partition)).collect();
+    Arc::make_mut(&mut job.spec).partitions = open.iter().map(|partition| partition.name.clone()).collect();
+    match exceeded.and_then(|refusals| refusals.into_iter().next()) {
+        Some(refusal) if state.config().enforce_partition_limits => Err(refusal),
+        Some(refusal) => Ok(vec![format!("{}; it waits until that changes", refusal.detail)]),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn check_partition(state: &State, job: &Job, partition: &Partition) -> Result<(), Refusal> {
+    let name = &partition.name;
+    if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
+        return Err(RefusalCode::PartitionClosed.because(format!("partition {name:?} is in state {}", partition.state)));
+    }
+    access::check_partition_access(state, partition, job)?;
+    if partition.requires_reservation && job.spec.reservations.is_empty() && !job.spec.any_reservation {
+        return Err(RefusalCode::InvalidReservation
+            .because(format!("partition {name:?} has ReqResv=YES; name one with --reservation")));
+    }
+    let least = Sizing::of(state, job).least_totals();
+    let whole_node = job.spec.shape.memory == Some(Memory::PerNode(0));
+    let (allowed, rule) = match partition.max_memory.or(state.config().max_memory) {
+        Some(Memory::PerNode(most)) if most > 0 => {
+            (most.saturating_mul(least.nodes.into()), format!("{most} MB for each node"))
+        }
+        Some(Memory::PerCpu(most)) if most > 0 && !job.spec.shape.exclusive => {
+            (most.saturating_mul(least.cpus), format!("{most} MB for each CPU"))
+        }
+        _ => return Ok(()),
+    };
+    if least.memory_mb > allowed || whole_node {
+        return Err(RefusalCode::MemoryLimit
+            .because(format!("partition {name:?} allows {rule}; ask for less memory, or for more of those")));
+    }
+    Ok(())
+}
+
+fn exceeded_limit(state: &State, job: &Job, partition: &Partition) -> Option<Refusal> {
+    let name = &partition.name;
+    Some(match placement::partition_limit_exceeded(job, &Sizing::of(state, job), partition)? {
+        Reason::PartitionTimeLimit => RefusalCode::InvalidTimeLimit.because(format!(
+            "the job asks for more time than the {} that partition {name:?} allows",
+            duration(partition.max_time)
+        )),
+        _ => {
+            let most = partition.max_nodes.map_or("any number of".into(), |most| most.to_string());
+            RefusalCode::InvalidNodeCount
+                .because(format!("partition {name:?} takes jobs of {} to {most} nodes", partition.min_nodes.max(1)))
+        }
+    })
+}
+
+fn check_times(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
+    let JobSpec { time_min, time_limit, .. } = *job.spec;
+    if let (Some(least), Some(limit)) = (time_min, time_limit)
+        && least > limit
+    {
+        return Err(RefusalCode::InvalidTimeLimit.because(format!(
+            "--time-min={} is longer than --time={}",
+            duration(least),
+            duration(limit)
+        )));
+    }
+    let least = placement::least_time(&ledger.state, job);
+    match job.deadline.filter(|&deadline| deadline < ledger.now.max(job.begin) + least) {
+        Some(deadline) => Err(RefusalCode::InvalidTimeLimit.because(format!(
+            "the job needs {}, and cannot have that before its deadline, {}",
+            duration(least),
+            ledger.state.show(deadline)
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_reservations(ledger: &Ledger, job: &Job) -> Result<Vec<String>, Refusal> {
+    let (state, mut outcomes) = (&ledger.state, Vec::new());
+    for name in &job.spec.reservations {
+        let entry = state.reservation_named(name).and_then(|reservation| ledger.calendar.entry(reservation.id));
+        let entry = entry
+            .ok_or_else(|| RefusalCode::InvalidReservation.because(format!("there is no reservation {name:?}")))?;
+        if entry.schedule.is_floating() {
+            return Err(RefusalCode::InvalidReservation
+                .because(format!("reservation {name:?} has TIME_FLOAT, so it never starts")));
+        }
+        let partitions = || job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
+        let Some(partition) =
+            partitions().find(|partition| access::reservation_admits(state, &entry.reservation, job, &partition.name))
+        else {
+            let list =
+                access::list_barring(state, &entry.reservation, job, &job.spec.partitions[0]).unwrap_or_default();
+            return Err(RefusalCode::ReservationAccess.because(format!(
+                "the {list} list of reservation {name:?} does not admit this job of {}",
+                job.owner.user
+            )));
+        };
+        outcomes.push(check_window(ledger, job, partition, entry));
+    }
+    let (warnings, mut refusals): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
+    if warnings.is_empty() && !refusals.is_empty() { Err(refusals.swap_remove(0)) } else { Ok(warnings.concat()) }
+}
+
+/// No job is started only to be killed by its reservation's end.
+fn check_window(ledger: &Ledger, job: &Job, partition: &Partition, entry: &Entry) -> Result<Vec<String>, Refusal> {
+    let (state, now, name) = (&ledger.state, ledger.now, &entry.reservation.name);
+    if entry.reservation.has(ReservationFlags::FLEX) {
+        return Ok(Vec::new());
+    }
+    let from = now.max(job.begin);
+    let Some(next) = entry.schedule.next(from) else {
+        return Err(RefusalCode::InvalidTime.because(format!("reservation {name:?} is over before the job may begin")));
+    };
+    let needed = duration(placement::time_needed_inside(job, partition, entry, next));
+    let left = match next.start <= from {
+        true => format!("ends at {}, in {}", state.show(next.end), duration(next.end - from)),
+        false => format!("lasts {}", duration(next.length())),
+    };
+    let Some(window) = placement::usable_occurrences(state, &ledger.calendar, job, partition, entry, now).next() else {
+        let way_out = match job.spec.time_limit {
+            _ if job.spec.time_min.is_some() => "shorten --time-min",
+            Some(_) => "shorten --time or add --time-min",
+            None => "give a --time or --time-min that fits",
+        };
+        return Err(RefusalCode::InvalidTimeLimit.because(format!(
+            "reservation {name:?} {left}, and the job asks for {needed}; {way_out}, or use --any-reservation instead to run past its end"
+        )));
+    };
+    let mut warnings = Vec::new();
+    if window != next {
+        warnings.push(format!(
+            "reservation {name:?} {left}, and the job needs {needed}; it waits for the occurrence at {}",
+            state.show(window.start)
+        ));
+    }
+    let cutoff = placement::reservation_cutoff(state, &ledger.calendar, entry, window);
+    if cutoff < from.max(window.start) + placement::requested_limit(state, job) {
+        warnings.push(format!(
+            "the time limit may be cut: reservation {name:?} ends at {}, and the job ends with it",
+            state.show(cutoff)
+        ));
+    }
+    Ok(warnings)
+}
+
+/// A request that no nodes can ever meet is refused.
+fn check_shape(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
+    let (state, shape) = (&ledger.state, &job.spec.shape);
+    let sizing = Sizing::of(state, job);
+    if [shape.tasks, shape.tasks_per_node, shape.cpus_per_task].contains(&Some(0)) || !sizing.is_consistent() {
+        return Err(RefusalCode::InvalidNodeCount.because("the numbers of nodes, named nodes, tasks and GPUs do not go together: each node needs a task, and one of the job's GPUs if it asks for them with --gpus"));
+    }
+    let (bookings, unready, work) = (Bookings::default(), NodeSet::default(), Cell::new(0));
+    let scene = Scene {
+        state,
+        calendar: &ledger.calendar,
+        bookings: &bookings,
+        usable: &state.in_service,
+        unready: &unready,
+        now: ledger.now,
+        work: &work,
+    };
+    // Nodes that have yet to register may be just what it needs.
+    let more_may_come = state.inventory().present.len() < state.config().max_node_count as usize;
+    if more_may_come || scene.could_ever_run(job) != Some(false) {
+        return Ok(());
+    }
+    Err(RefusalCode::NoSuchConfiguration.because(placement::describe_misfit(state, job)))
+}
+
+pub fn check_sizes(spec: &JobSpec, begin: Time, now: Time) -> Result<(), Refusal> {
+    const MAX_TEXT_BYTES: usize = 4096;
+    const MAX_LIST_LENGTH: usize = 256;
+    let optional = [
+        &spec.account,
+        &spec.qos,
+        &spec.mail_user,
+        &spec.comment,
+        &spec.wckey,
+        &spec.command,
+        &spec.stdin,
+        &spec.stdout,
+        &spec.stderr,
+    ];
+    let lists = spec.partitions.iter().chain(&spec.reservations);
+    let mut texts = optional.into_iter().flatten().chain([&spec.name, &spec.work_dir, &spec.submit_host]).chain(lists);
+    let detail = if texts.any(|text| text.len() > MAX_TEXT_BYTES) {
+        format!("a name, comment or path is longer than the limit of {MAX_TEXT_BYTES} bytes")
+    } else if [spec.partitions.len(), spec.reservations.len(), spec.shape.licenses.len()]
+        .iter()
+        .any(|&length| length > MAX_LIST_LENGTH)
+    {
+        format!("a job may name at most {MAX_LIST_LENGTH} partitions, reservations or licences")
+    } else if begin > now + Span::days(36_500) {
+        "the begin time is more than a hundred years away".into()
+    } else {
+        return Ok(());
+    };
+    Err(RefusalCode::InvalidArgument.because(detail))
+}

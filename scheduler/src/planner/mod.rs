@@ -1,0 +1,237 @@
+//! The scheduling pass: it starts what can start, and keeps a plan for the rest.
+//!
+//! A change that could move a planned start has the head of the queue planned afresh, within a small budget. For a
+//! short queue that is the whole plan. For a long one, the standing plan goes on deciding about arrivals and freed
+//! nodes, while a draft of the next one is worked out in slices between other inputs.
+
+mod holes;
+mod plan;
+mod queue;
+mod sync;
+
+pub use plan::Verdicts;
+pub use queue::{Rank, priority};
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use berth_model::{JobId, NodeSet, Reason, ReservationId, Span, Time};
+
+use crate::alarms::Alarms;
+use crate::ledger::Ledger;
+use crate::placement::{Placement, Scene};
+use crate::timeline::{Booking, Bookings};
+use crate::{Effect, job};
+use plan::Plan;
+use queue::Queue;
+
+/// Work is counted in nodes looked at, which take some tens of nanoseconds each.
+const HEAD_BUDGET: u64 = 10_000;
+const SLICE_BUDGET: u64 = 60_000;
+/// After a deep replan the next waits this many times as long as it took, up to `MAX_REPLAN_PAUSE`.
+const REPLAN_PAUSE_FACTOR: i64 = 9;
+const MAX_REPLAN_PAUSE: Span = Span::seconds(5);
+
+#[derive(Default)]
+pub struct Planner {
+    /// What running jobs hold.
+    running: Bookings,
+    booked: HashMap<JobId, Booking>,
+    /// When each running job's booking runs out.
+    expiries: Alarms<JobId>,
+    queue: Queue,
+    standing: Plan,
+    draft: Option<Plan>,
+    /// Since the last pass: whether a planned start may have moved, and what came free or joined the queue.
+    changed: bool,
+    freed_nodes: NodeSet,
+    freed_reservations: Vec<ReservationId>,
+    arrivals: Vec<Rank>,
+    /// The standing plan is out of date, and no draft has been started since.
+    stale: bool,
+    next_replan: Time,
+    unready: NodeSet,
+    work: Cell<u64>,
+    /// The whole queue is planned at every change, however long that takes.
+    pub exhaustive: bool,
+    /// The last reason announced for each pending job, once someone is listening.
+    pub announced: Option<HashMap<JobId, Reason>>,
+}
+
+impl Planner {
+    pub fn new(ledger: &mut Ledger) -> Planner {
+        let mut planner = Planner::default();
+        planner.rebuild(ledger);
+        planner
+    }
+
+    /// `unready` are the nodes in service that can take no job just now.
+    pub fn pass(&mut self, ledger: &mut Ledger, unready: NodeSet) {
+        self.sync(ledger, None);
+        let mut now_ready = mem::replace(&mut self.unready, unready);
+        self.changed |= !self.unready.is_subset(&now_ready);
+        now_ready.subtract(&self.unready);
+        self.changed |= !now_ready.is_empty();
+        self.freed_nodes.add(&now_ready);
+
+        let due = self.standing.take_due(ledger.now);
+        if mem::take(&mut self.changed) || !due.is_empty() {
+            let mut head = Plan::new(self.running.clone(), ledger.now);
+            if self.advance(ledger, &mut head, if self.exhaustive { u64::MAX } else { HEAD_BUDGET }) {
+                (self.standing, self.draft, self.stale) = (head, None, false);
+                self.arrivals.clear();
+            } else {
+                self.stale = true;
+                due.into_iter().for_each(|job| self.reconsider(ledger, job));
+                self.fill_holes(ledger);
+            }
+        }
+        self.freed_nodes = NodeSet::default();
+        self.freed_reservations.clear();
+
+        self.arrivals.sort_unstable();
+        for rank in mem::take(&mut self.arrivals) {
+            self.reconsider(ledger, rank.job);
+        }
+        self.replan(ledger);
+    }
+
+    pub fn next_deadline(&self, ledger: &Ledger) -> Time {
+        let replan = if self.stale { self.next_replan } else { Time::NEVER };
+        let soonest = self.expiries.next().min(self.standing.next_due).min(replan);
+        let news = self.changed || !self.arrivals.is_empty() || !ledger.unplanned.is_empty();
+        if self.draft.is_some() || news { ledger.now } else { soonest }
+    }
+
+    pub fn verdicts(&self) -> &Arc<Verdicts> {
+        &self.standing.verdicts
+    }
+
+    /// How many jobs hold nodes, and how many pending ones wait for nothing but resources.
+    pub fn running_and_queued(&self) -> (usize, usize) {
+        (self.booked.len(), self.queue.len())
+    }
+
+    /// Shows `look` what a job is placed against: running jobs, and the planned starts of those ahead of it.
+    pub fn with_scene_for<T>(
+        &mut self,
+        ledger: &mut Ledger,
+        job: &berth_model::Job,
+        look: impl FnOnce(&Scene) -> T,
+    ) -> T {
+        self.sync(ledger, None);
+        let rank = Rank::of(&ledger.state, job);
+        if self.queue.last().is_none_or(|last| last < rank) {
+            return look(&self.scene(ledger, &self.standing.bookings));
+        }
+        let mut bookings = self.standing.bookings.clone();
+        for (other, placement) in self.standing.placements() {
+            if self.queue.rank(other).is_none_or(|other| other >= rank) {
+                bookings.remove(&placement.booking);
+            }
+        }
+        look(&self.scene(ledger, &bookings))
+    }
+
+    /// The starts that a fresh plan would give the jobs that now have one, in a state that is only being tried out.
+    pub fn plan_in(&mut self, ledger: &mut Ledger, trial: &Ledger) -> Vec<(JobId, Time, Option<Time>)> {
+        self.sync(ledger, None);
+        let mut planned: Vec<_> =
+            self.standing.placements().filter_map(|(job, old)| Some((self.queue.rank(job)?, old.start()))).collect();
+        planned.sort_unstable();
+        let mut bookings = self.running.clone();
+        let starts = planned.into_iter().filter_map(|(rank, old)| {
+            let job = trial.state.job(rank.job)?;
+            let placement = self.scene(trial, &bookings).place(job, (trial.now, Time::NEVER)).ok().flatten();
+            placement.iter().for_each(|placement| bookings.add(&placement.booking));
+            Some((job.id, old, placement.as_ref().map(Placement::start)))
+        });
+        starts.collect()
+    }
+
+    fn scene<'a>(&'a self, ledger: &'a Ledger, bookings: &'a Bookings) -> Scene<'a> {
+        let (state, calendar, now) = (&ledger.state, &ledger.calendar, ledger.now);
+        Scene { state, calendar, bookings, usable: &state.in_service, unready: &self.unready, now, work: &self.work }
+    }
+
+    /// Works on the draft for one slice, and adopts it when it is complete.
+    fn replan(&mut self, ledger: &mut Ledger) {
+        if self.draft.is_none() && self.stale && self.next_replan <= ledger.now {
+            (self.draft, self.stale) = (Some(Plan::new(self.running.clone(), ledger.now)), false);
+        }
+        let Some(mut draft) = self.draft.take() else { return };
+        if self.advance(ledger, &mut draft, SLICE_BUDGET) {
+            let pause = Span((ledger.now - draft.begun).0.saturating_mul(REPLAN_PAUSE_FACTOR));
+            self.next_replan = ledger.now + pause.min(MAX_REPLAN_PAUSE);
+            self.standing = draft;
+        } else {
+            self.draft = Some(draft);
+        }
+    }
+
+    /// Goes on through the queue from where the plan has got to. Returns whether it reached the end.
+    fn advance(&mut self, ledger: &mut Ledger, plan: &mut Plan, budget: u64) -> bool {
+        self.work.set(0);
+        loop {
+            let entries = self.queue.batch_after(plan.cursor);
+            if entries.is_empty() {
+                return true;
+            }
+            for (rank, kind) in entries {
+                if self.work.get() >= budget {
+                    return false;
+                }
+                // An array keeps its place for as long as its tasks start.
+                while let Some(placement) = self.decide(ledger, plan, rank.job, Some(kind)) {
+                    self.start(ledger, rank.job, placement, Some(plan));
+                    if self.queue.rank(rank.job).is_none() {
+                        break;
+                    } else if self.work.get() >= budget {
+                        return false;
+                    }
+                }
+                plan.cursor = Some(rank);
+            }
+        }
+    }
+
+    /// Starts a job if the standing plan and the draft leave room for it now, and otherwise sees that it has a verdict.
+    fn reconsider(&mut self, ledger: &mut Ledger, job: JobId) {
+        while self.queue.rank(job).is_some() {
+            let mut standing = mem::take(&mut self.standing);
+            standing.drop_job(job);
+            let placement = self.decide(ledger, &mut standing, job, None);
+            self.standing = standing;
+            if !placement.is_some_and(|placement| self.start_unless_drafted_over(ledger, job, placement)) {
+                return;
+            }
+        }
+    }
+
+    /// The draft may already have promised the place to a job further ahead. Then it will get to this one too.
+    fn start_unless_drafted_over(&mut self, ledger: &mut Ledger, job: JobId, placement: Placement) -> bool {
+        let draft = self.draft.as_ref().filter(|draft| !draft.verdicts.contains_key(&job));
+        let free = draft.is_none_or(|draft| self.scene(ledger, &draft.bookings).has_room_for(&placement));
+        if free {
+            self.start(ledger, job, placement, None);
+        } else {
+            self.stale = true;
+        }
+        free
+    }
+
+    fn start(&mut self, ledger: &mut Ledger, job: JobId, placement: Placement, in_use: Option<&mut Plan>) {
+        job::start(ledger, job, placement);
+        self.sync_start(ledger, job, in_use);
+    }
+
+    fn announce(&mut self, ledger: &mut Ledger, job: JobId, reason: Reason) {
+        if let Some(announced) = &mut self.announced
+            && announced.insert(job, reason) != Some(reason)
+        {
+            ledger.cause(Effect::Waiting { job, at: ledger.now, reason });
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The pending jobs that wait for nothing but resources, in the order in which they are served.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Bound;
+
+use berth_model::{Job, JobId, Resources, Span};
+
+use crate::State;
+use crate::placement::Sizing;
+
+/// The priority of a job that has asked for nothing special. It leaves room for a negative `--nice`.
+const BASIC_PRIORITY: i64 = 1 << 31;
+const BATCH: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// A reservation's jobs never wait behind outsiders.
+    outsider: bool,
+    tier: Reverse<u16>,
+    priority: Reverse<u32>,
+    submission: JobId,
+    pub job: JobId,
+}
+
+/// Jobs of one kind are placed alike, so what is found for one bounds the search for the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kind(u64);
+
+/// Enough of a job to rule it out for a hole without looking it up.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Outline {
+    kind: Kind,
+    pub least_on_a_node: Resources,
+    pub shortest: Span,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    order: BTreeMap<Rank, Outline>,
+    ranks: HashMap<JobId, Rank>,
+}
+
+/// Higher goes first, and the older of two equals. A held job has none.
+pub fn priority(job: &Job) -> u32 {
+    let own = || (BASIC_PRIORITY - i64::from(job.spec.nice)).clamp(1, u32::MAX.into()) as u32;
+    if job.hold.is_some() { 0 } else { job.spec.priority.unwrap_or_else(own) }
+}
+
+impl Rank {
+    pub fn of(state: &State, job: &Job) -> Rank {
+        let partitions = job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
+        Rank {
+            outsider: job.spec.reservations.is_empty(),
+            tier: Reverse(partitions.map(|partition| partition.priority_tier).max().unwrap_or(0)),
+            priority: Reverse(priority(job)),
+            submission: job.submission_id(),
+            job: job.id,
+        }
+    }
+}
+
+impl Outline {
+    fn of(state: &State, job: &Job) -> Outline {
+        let (spec, mut hasher) = (&job.spec, DefaultHasher::new());
+        (&spec.shape, &spec.partitions, spec.time_limit, spec.time_min, job.deadline).hash(&mut hasher);
+        (&spec.reservations, spec.any_reservation, &job.owner, &spec.account, &spec.qos).hash(&mut hasher);
+        let may_be_cut = !spec.reservations.is_empty();
+        Outline {
+            kind: Kind(hasher.finish()),
+            least_on_a_node: Sizing::of(state, job).least_on_a_node(),
+            shortest: spec.time_min.or(spec.time_limit).filter(|_| !may_be_cut).unwrap_or(Span::ZERO),
+        }
+    }
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn rank(&self, job: JobId) -> Option<Rank> {
+        self.ranks.get(&job).copied()
+    }
+
+    /// Returns the job's rank, unless it was there already, in the same place and asking for the same.
+    pub fn put(&mut self, state: &State, job: &Job) -> Option<Rank> {
+        let (rank, outline) = (Rank::of(state, job), Outline::of(state, job));
+        let old_rank = self.ranks.insert(job.id, rank);
+        let old_outline = old_rank.and_then(|old| self.order.remove(&old));
+        self.order.insert(rank, outline);
+        (old_rank != Some(rank) || old_outline != Some(outline)).then_some(rank)
+    }
+
+    pub fn remove(&mut self, job: JobId) -> bool {
+        self.ranks.remove(&job).and_then(|rank| self.order.remove(&rank)).is_some()
+    }
+
+    pub fn last(&self) -> Option<Rank> {
+        self.order.last_key_value().map(|(last, _)| *last)
+    }
+
+    pub fn after(&self, cursor: Option<Rank>) -> impl Iterator<Item = (Rank, &Outline)> {
+        let from = cursor.map_or(Bound::Unbounded, Bound::Excluded);
+        self.order.range((from, Bound::Unbounded)).map(|(rank, outline)| (*rank, outline))
+    }
+
+    /// The next few jobs, copied out, because starting one changes the queue.
+    pub fn batch_after(&self, cursor: Option<Rank>) -> Vec<(Rank, Kind)> {
+        self.after(cursor).take(BATCH).map(|(rank, outline)| (rank, outline.kind)).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! The purge pass: it ends and advances reservations, settles their jobs, and retires what is no longer needed.
+//!
+//! Each record that has changed, or whose alarm has rung, is tended: what is due is done, and its next alarm is set.
+
+use berth_model::{Event, Key, Span, Time};
+
+use crate::alarms::Alarms;
+use crate::ledger::Ledger;
+use crate::timeline::Lane;
+use crate::{job, reservation};
+
+/// Far longer than a command retries for.
+const RECEIPT_LIFETIME: Span = Span::minutes(10);
+/// Alarms for retiring things are rounded up to this, so that many share one log entry.
+const RETIREMENT_GRAIN: Span = Span::seconds(10);
+const HISTORY_SWEEP_INTERVAL: Span = Span::hours(1);
+
+pub struct Purger {
+    alarms: Alarms<Key>,
+}
+
+impl Purger {
+    /// No timer is state: a new leader finds every deadline by looking at every record.
+    pub fn new(ledger: &mut Ledger) -> Purger {
+        let state = &ledger.state;
+        let (jobs, receipts) =
+            (state.jobs.keys().copied().map(Key::Job), state.receipts.keys().copied().map(Key::Receipt));
+        ledger.untended = jobs.chain(receipts).chain([Key::Counters, Key::Config]).collect();
+        Purger { alarms: Alarms::default() }
+    }
+
+    pub fn next_deadline(&self, ledger: &Ledger) -> Time {
+        if ledger.untended.is_empty() { self.alarms.next() } else { ledger.now }
+    }
+
+    pub fn pass(&mut self, ledger: &mut Ledger) {
+        while let Some(key) = self.alarms.pop_due(ledger.now) {
+            match key {
+                // A begin time, or a window's edge, also changes what can start.
+                Key::Job(_) | Key::Reservation(_) => ledger.wake(key),
+                _ => drop(ledger.untended.insert(key)),
+            }
+        }
+        // Jobs sort before reservations, so a reservation is judged when its jobs are settled.
+        while let Some(key) = ledger.untended.pop_first() {
+            let next = tend(ledger, &key);
+            self.alarms.set(key, next);
+        }
+    }
+}
+
+fn tend(ledger: &mut Ledger, key: &Key) -> Time {
+    match *key {
+        Key::Job(id) => return job::tend(ledger, id),
+        Key::Reservation(id) => return reservation::tend(ledger, id),
+        Key::Counters => return sweep_history(ledger),
+        Key::Receipt(id) => match ledger.state.receipts.get(&id).map(|receipt| receipt.at + RECEIPT_LIFETIME) {
+            Some(expires) if ledger.now < expires => {
+                return Time((expires.0 / RETIREMENT_GRAIN.0 + 1) * RETIREMENT_GRAIN.0);
+            }
+            Some(_) => ledger.remove(key.clone()),
+            None => {}
+        },
+        Key::Node(node) => {
+            let holders = ledger
+                .calendar
+                .holds(Lane::node(ledger.state.config(), node))
+                .iter()
+                .map(|hold| hold.entry.reservation.id);
+            ledger.untended.extend(holders.chain(ledger.calendar.wanting_nodes()).map(Key::Reservation));
+        }
+        Key::Config => ledger
+            .untended
+            .extend(ledger.state.reservations.keys().copied().map(Key::Reservation).chain([Key::Counters])),
+        Key::Occurrence(_) | Key::Association(..) => {}
+    }
+    Time::NEVER
+}
+
+fn sweep_history(ledger: &mut Ledger) -> Time {
+    let retention = ledger.state.config().history_retention;
+    let interval = HISTORY_SWEEP_INTERVAL.min(Span(retention.0 / 10)).max(Span::seconds(1));
+    let before = ledger.now - retention;
+    if ledger.state.is_configured() && before >= ledger.state.counters.history_forgotten_before + interval {
+        ledger.counters().history_forgotten_before = before;
+        ledger.file(Event::ForgetHistoryBefore(before));
+    }
+    ledger.now + interval
+}

@@ -1,0 +1,135 @@
+//! Opening and closing occurrences, and removing reservations that have none left.
+
+use berth_model::{
+    Ending, Happening, JobId, Key, Meter, Occurrence, Reservation, ReservationFlags, ReservationId, Span, Subject,
+    Time, When,
+};
+
+use super::idle::{purge_time, update_keeping, update_occurrence};
+use super::replace;
+use crate::ledger::Ledger;
+use crate::{Effect, job};
+
+/// Does what is due, and returns when the reservation next needs a look. One that this changes is looked at again.
+pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
+    let (Some(entry), now) = (ledger.calendar.entry(id).cloned(), ledger.now) else { return Time::NEVER };
+    let reservation = &entry.reservation;
+    open_if_due(ledger, id, Time::EPOCH);
+    let Some(occurrence) = ledger.state.occurrences.get(&id).cloned() else {
+        let Some(window) = entry.schedule.next(now) else {
+            remove(ledger, reservation, Ending::Expired);
+            return Time::NEVER;
+        };
+        let next = if let When::Floating { lead, end, .. } = reservation.when {
+            end - lead + Span::seconds(1)
+        } else {
+            window.start
+        };
+        return next.max(now + Span::TICK).min(replace::mend(ledger, id));
+    };
+
+    // An update may have moved the end.
+    let same = entry.schedule.next(occurrence.window.start).filter(|window| window.start == occurrence.window.start);
+    let window = same.unwrap_or(berth_model::Window::new(occurrence.window.start, now));
+    update_occurrence(ledger, reservation, Occurrence { window, ..*occurrence }, now.min(window.end));
+    let occurrence = &ledger.state.occurrences[&id];
+    let (ends, why) = match purge_time(reservation, occurrence).zip(occurrence.idle_since) {
+        Some((at, idle_since)) => (at, Ending::Purged { idle_since }),
+        None => (window.end, Ending::Expired),
+    };
+    if now < ends {
+        return ends.min(replace::mend(ledger, id));
+    }
+    close(ledger, id, ends, why.clone());
+    let mut rest = Reservation { over_before: window.start + Span::TICK, ..Reservation::clone(reservation) };
+    if let When::Series(series) = &mut rest.when {
+        series.skipped.retain(|skip| window.start < skip.instant(&ledger.state.zone));
+    }
+    if super::timing::next_window(&rest, ledger).is_some() {
+        ledger.put_reservation(rest)
+    } else {
+        remove(ledger, reservation, why)
+    }
+    Time::NEVER
+}
+
+/// The idle clock starts with the occurrence, but not before `not_before`.
+pub fn open_if_due(ledger: &mut Ledger, id: ReservationId, not_before: Time) {
+    let Some(entry) = ledger.calendar.entry(id).cloned().filter(|entry| !entry.schedule.is_floating()) else { return };
+    let Some(window) = entry
+        .schedule
+        .next(ledger.now)
+        .filter(|window| window.start <= ledger.now && !ledger.state.occurrences.contains_key(&id))
+    else {
+        return;
+    };
+    let (reservation, since) = (&entry.reservation, window.start.max(not_before));
+    let nodes = ledger.state.host_list(reservation.nodes());
+    ledger.note_at(
+        since,
+        Subject::Reservation(reservation.name.clone()),
+        Happening::OccurrenceStarted { reservation: id, window, nodes },
+    );
+    run_hook(ledger, ledger.state.config().reservation_prolog.clone(), reservation);
+
+    let meter = Meter { read_at: since, ..Meter::default() };
+    let occurrence = Occurrence {
+        reservation: id,
+        window,
+        idle_since: None,
+        meter,
+        hook_time: Span::ZERO,
+        hook_time_at: Time::EPOCH,
+    };
+    ledger.put(berth_model::Record::Occurrence(occurrence.clone().into()));
+    let state = &ledger.state;
+    let jobs: Vec<JobId> = state
+        .jobs_naming(&reservation.name)
+        .chain(reservation.nodes().flat_map(|node| state.jobs_on(node)))
+        .map(|job| job.id)
+        .collect();
+    for job in jobs {
+        update_keeping(ledger, job);
+        ledger.untended.insert(Key::Job(job));
+    }
+    update_occurrence(ledger, reservation, occurrence, since);
+    ledger.wake(Key::Reservation(id));
+}
+
+/// Ends the occurrence under way, if there is one.
+pub fn close(ledger: &mut Ledger, id: ReservationId, at: Time, why: Ending) {
+    let Some(occurrence) = ledger.state.occurrences.get(&id).cloned() else { return };
+    let reservation = ledger.state.reservations[&id].clone();
+    ledger.remove(Key::Occurrence(id));
+    let keepers: Vec<JobId> = ledger.state.keepers(id).map(|job| job.id).collect();
+    for job in keepers {
+        update_keeping(ledger, job);
+    }
+    let (window, meter) = (occurrence.window, occurrence.meter.advanced_to(at));
+    let ended = Happening::OccurrenceEnded { reservation: id, window, why, meter, trace: reservation.trace };
+    ledger.note_at(at, Subject::Reservation(reservation.name.clone()), ended);
+    run_hook(ledger, ledger.state.config().reservation_epilog.clone(), &reservation);
+}
+
+/// Nothing is left behind: its pending jobs become ordinary jobs, held unless a flag says otherwise.
+pub fn remove(ledger: &mut Ledger, reservation: &Reservation, why: Ending) {
+    ledger.remove(Key::Reservation(reservation.id));
+    ledger.note(Subject::Reservation(reservation.name.clone()), Happening::ReservationGone { why });
+    let waiting: Vec<JobId> =
+        ledger.state.jobs_naming(&reservation.name).filter(|job| job.is_pending()).map(|job| job.id).collect();
+    let hold = !reservation.has(ReservationFlags::NO_HOLD_JOBS_AFTER_END);
+    waiting.into_iter().for_each(|job| job::let_go_of_reservations(ledger, job, hold));
+    replace::wake_the_wanting(ledger);
+}
+
+/// After a change of the window or of access, the reservation's jobs may keep it alive for longer or not at all.
+pub fn wake_jobs(ledger: &mut Ledger, name: &str) {
+    let jobs: Vec<JobId> = ledger.state.jobs_naming(name).map(|job| job.id).collect();
+    ledger.untended.extend(jobs.into_iter().map(Key::Job));
+}
+
+fn run_hook(ledger: &mut Ledger, program: Option<String>, reservation: &Reservation) {
+    program
+        .into_iter()
+        .for_each(|program| ledger.cause(Effect::ReservationHook { program, reservation: reservation.name.clone() }));
+}

@@ -1,0 +1,68 @@
+//! What an update does to the jobs that end with the reservation.
+
+use berth_model::text::time::duration;
+use berth_model::{JobId, Order, Reservation, ReservationFlags, Span, Subject, Time};
+
+use crate::job;
+use crate::ledger::Ledger;
+use crate::placement::{requested_limit, reservation_cutoff};
+
+pub struct NewLimit {
+    pub job: JobId,
+    time_limit: Span,
+    cutoff: Time,
+    pub cuts_short: bool,
+}
+
+/// A job that was cut to the old end gets time back when the end moves out.
+pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<NewLimit> {
+    let (state, now) = (&ledger.state, ledger.now);
+    let Some(occurrence) = state.occurrences.get(&old.id).filter(|_| state.running_keepers(old.id).next().is_some())
+    else {
+        return Vec::new();
+    };
+    let mut trial = ledger.scratch();
+    trial.put_reservation(new.clone());
+    let entry = trial.calendar.entry(new.id).expect("it was just put");
+    let window = entry.schedule.next(now).filter(|window| window.start == occurrence.window.start);
+    let cutoff = window.map_or(now, |window| reservation_cutoff(&trial.state, &trial.calendar, entry, window));
+
+    let limits = state.running_keepers(old.id).filter(|job| job.end.is_none()).filter_map(|job| {
+        let run = job.live_run().filter(|run| run.cutoff != job.deadline.unwrap_or(Time::NEVER))?;
+        let covered =
+            !new.has(ReservationFlags::ANY_NODES) && run.shares.iter().all(|share| entry.nodes.contains(share.node));
+        let cutoff =
+            cutoff.min(job.deadline.unwrap_or(Time::NEVER)).min(if covered { Time::NEVER } else { run.cutoff });
+        let was_cut = run.placed + run.time_limit >= run.cutoff;
+        let allowed = state.config().partition(&run.partition).map_or(Span::UNLIMITED, |partition| partition.max_time);
+        let wanted = if was_cut { requested_limit(state, job).min(allowed) } else { run.time_limit };
+        let time_limit = wanted.min(cutoff - run.placed);
+        (cutoff != run.cutoff).then_some(NewLimit {
+            job: job.id,
+            time_limit,
+            cutoff,
+            cuts_short: cutoff < run.expected_end(),
+        })
+    });
+    limits.collect()
+}
+
+pub fn set_limits(ledger: &mut Ledger, limits: Vec<NewLimit>, reservation: &str) {
+    for limit in limits {
+        let mut job = ledger.job(limit.job);
+        let attempt = job.attempt();
+        let Some(run) = job.run.as_deref_mut() else { continue };
+        if run.time_limit != limit.time_limit {
+            ledger.remark(
+                Subject::Job(limit.job),
+                format!(
+                    "its time limit became {}, as the end of reservation {reservation:?} moved",
+                    duration(limit.time_limit)
+                ),
+            );
+        }
+        (run.time_limit, run.cutoff) = (limit.time_limit, limit.cutoff);
+        ledger.order(run.shares[0].node, Order::Limit { attempt, limits: job::limits(run, ledger.now) });
+        ledger.put_job(job);
+    }
+}

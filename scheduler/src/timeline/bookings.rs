@@ -1,0 +1,68 @@
+//! What jobs use of each lane.
+
+use std::sync::Arc;
+
+use berth_model::{ReservationId, Resources, Window};
+
+use super::Lane;
+use super::profile::Profile;
+
+/// One job's use, running or planned.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Booking {
+    pub window: Window,
+    /// The reservation whose claim this use counts against.
+    pub within: Option<ReservationId>,
+    pub amounts: Vec<(Lane, Resources)>,
+}
+
+/// A clone shares the lanes that neither copy changes, so a plan starts cheaply from the running jobs.
+#[derive(Clone, Default)]
+pub struct Bookings {
+    lanes: Vec<Option<Arc<Usage>>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Usage {
+    pub total: Profile,
+    within: Vec<(ReservationId, Profile)>,
+}
+
+static UNUSED: Usage = Usage { total: Profile::EMPTY, within: Vec::new() };
+
+impl Bookings {
+    pub fn add(&mut self, booking: &Booking) {
+        booking.amounts.iter().for_each(|&(lane, amount)| self.change(lane, booking, amount));
+    }
+
+    pub fn remove(&mut self, booking: &Booking) {
+        booking.amounts.iter().for_each(|&(lane, amount)| self.change(lane, booking, Resources::NONE - amount));
+    }
+
+    #[inline]
+    pub fn usage(&self, lane: Lane) -> &Usage {
+        self.lanes.get(lane.0).and_then(Option::as_deref).unwrap_or(&UNUSED)
+    }
+
+    fn change(&mut self, lane: Lane, booking: &Booking, amount: Resources) {
+        if self.lanes.len() <= lane.0 {
+            self.lanes.resize(lane.0 + 1, None);
+        }
+        let usage = Arc::make_mut(self.lanes[lane.0].get_or_insert_default());
+        usage.total.add(booking.window, amount);
+        if let Some(reservation) = booking.within {
+            let position = usage.within.iter().position(|(id, _)| *id == reservation).unwrap_or_else(|| {
+                usage.within.push((reservation, Profile::EMPTY));
+                usage.within.len() - 1
+            });
+            usage.within[position].1.add(booking.window, amount);
+            usage.within.retain(|(_, profile)| !profile.is_empty());
+        }
+    }
+}
+
+impl Usage {
+    pub fn within(&self, reservation: ReservationId) -> &Profile {
+        self.within.iter().find(|(id, _)| *id == reservation).map_or(&UNUSED.total, |(_, profile)| profile)
+    }
+}
