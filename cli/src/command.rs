@@ -1,9 +1,12 @@
 //! Berth's own commands.
 
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use berth_model::text::printable;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
@@ -42,9 +45,12 @@ pub enum Berth {
     Check(check::CheckArgs),
     /// Create the reservations that Slurm's `scontrol -o show reservation` lists
     Import(import::ImportArgs),
-    /// Print completions for a shell
+    /// Print completions of berth and the Slurm commands for a shell
     #[command(after_help = "Example:\n  source <(berth completions bash)")]
     Completions { shell: Shell },
+    /// Write the manual pages of the Slurm commands to a directory
+    #[command(after_help = "Example:\n  berth manual ~/.local/share/man/man1")]
+    Manual { dir: PathBuf },
 }
 
 fn examples() -> String {
@@ -70,6 +76,7 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
         Berth::Web(args) => web::run(args),
         Berth::Import(args) => import::run(args),
         Berth::Completions { shell } => completions(shell),
+        Berth::Manual { dir } => manual(&dir),
         Berth::Init(args) => init::run(args),
         Berth::Check(args) => check::run(args),
     };
@@ -86,6 +93,15 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
 fn completions(shell: Shell) -> anyhow::Result<()> {
     // The generator panics when a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Berth::command(), "berth", &mut script);
+    for mut command in [Berth::command()].into_iter().chain(slurm::manual::outlines()) {
+        let name = command.get_name().to_owned();
+        clap_complete::generate(shell, &mut command, name, &mut script);
+    }
     Ok(io::stdout().write_all(&script)?)
+}
+
+fn manual(dir: &Path) -> anyhow::Result<()> {
+    let write = |(name, page)| fs::write(dir.join(format!("{name}.1")), page);
+    (fs::create_dir_all(dir).and_then(|()| slurm::manual::pages().try_for_each(write)))
+        .with_context(|| format!("cannot write the manual pages to {}", dir.display()))
 }

@@ -71,14 +71,16 @@ impl Failure {
         Failure { status, ..self }
     }
 
+    pub(super) fn lines(&self, program: &Program) -> Vec<String> {
+        let render = |line: &Line| match line {
+            Line::Plain(text) => Some(text.clone()),
+            Line::Error(text) => (!text.is_empty()).then(|| format!("{}: error: {text}", program.name)),
+        };
+        self.lines.iter().filter_map(render).collect()
+    }
+
     pub(super) fn report(self, program: &Program) -> ExitCode {
-        for line in self.lines {
-            match line {
-                Line::Plain(text) => to_stderr(&text),
-                Line::Error(text) if text.is_empty() => {}
-                Line::Error(text) => program.say(format_args!("error: {text}")),
-            }
-        }
+        self.lines(program).iter().for_each(|line| to_stderr(line));
         ExitCode::from(self.status)
     }
 }

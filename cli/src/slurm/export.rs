@@ -30,13 +30,14 @@ impl FromStr for Export {
 
     fn from_str(text: &str) -> TextResult<Export> {
         let mut export = Export { all: false, nil: false, listed: Vec::new() };
-        let mut quote = None;
+        let (mut quote, mut previous) = (None, ',');
         let entries = text.split(|c: char| {
             match quote {
-                None if c == '"' || c == '\'' => quote = Some(c),
+                None if matches!((previous, c), (',' | '=', '"' | '\'')) => quote = Some(c),
                 Some(open) if open == c => quote = None,
                 _ => {}
             }
+            previous = c;
             quote.is_none() && c == ','
         });
         for entry in entries.map(str::trim_start).filter(|entry| !entry.is_empty()) {

@@ -8,7 +8,7 @@ mod job_facts;
 mod job_options;
 mod json;
 mod listing;
-mod manual;
+pub(crate) mod manual;
 mod node_state;
 mod options;
 mod sacct;
@@ -19,6 +19,8 @@ mod selection;
 mod sinfo;
 mod squeue;
 mod table;
+#[cfg(test)]
+mod tests;
 mod users;
 
 use std::ffi::OsString;

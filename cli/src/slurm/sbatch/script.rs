@@ -58,6 +58,10 @@ fn check(script: &[u8]) -> Outcome {
                 line_at(offset)
             )));
     }
+    if script.split(|&byte| byte == b'\n').next().is_some_and(|first| first.contains(&b'\r')) {
+        return Err(Failure::error("Batch script contains old Macintosh line breaks (\\r)")
+            .and_error("line 1 is the first; convert the file with: sed -i 's/\\r/\\n/g' FILE"));
+    }
     Ok(())
 }
 
@@ -116,5 +120,51 @@ pub fn stray_word(word: &str) -> &'static str {
         Some('=') => "write --option=value without blanks",
         _ if matches!(word, "hetjob" | "packjob") => "heterogeneous jobs are not supported",
         _ => "put quotes around a value that has blanks, and # before a comment",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::slurm::sbatch::PROGRAM;
+
+    fn directive_words(script: &str) -> String {
+        let lines = directives(script.as_bytes()).unwrap();
+        lines.iter().flat_map(|(_, words)| words).map(|word| word.display()).join("|")
+    }
+
+    #[test]
+    fn directives_end_at_the_first_command() {
+        let script =
+            "#!/bin/sh\n\n \t\n# note\n#SBATCH -a\n##SBATCH -b\n# SBATCH -c\n #SBATCH -d\n#SBATCH-e\ntrue\n#SBATCH -f";
+        assert_eq!(directive_words(script), "-a|-e");
+    }
+
+    #[test]
+    fn directives_are_split_without_expansion() {
+        assert_eq!(directive_words("#SBATCH -J 'a'\"'\"'b c'\t-o $USER/~ # it's a comment"), "-J|a'b c|-o|$USER/~");
+        assert_eq!(directive_words("#SBATCH -J a#b"), "-J|a");
+        assert_eq!(directive_words("#SBATCH -J a\\#b\\ c --comment ''"), "-J|a#b|c|--comment|");
+        assert!(directives(b"#SBATCH -J 'a").is_err());
+    }
+
+    #[test]
+    fn scripts_that_cannot_run_are_refused_with_the_cure() {
+        let cases: [(&[u8], &str); 6] = [
+            (b"", "empty"),
+            (b"\xef\xbb\xbf#!/bin/sh\n", "byte-order mark"),
+            (b"\n#!/bin/sh\n", "empty lines before #!"),
+            (b"#!/bin/sh\ntrue\r\n", "line 2 is the first; convert"),
+            (b"#!/bin/sh\rtrue\r", "line 1 is the first; convert"),
+            (b"#!/bin/sh\n\n\0", "line 3 has one"),
+        ];
+        for (script, cure) in cases {
+            let complaint = read(script).unwrap_err().lines(&PROGRAM).join("\n");
+            assert!(complaint.contains(cure), "{complaint}");
+        }
+        let endless = b"#!/bin/sh\n".chain(std::io::repeat(b'x'));
+        assert!(read(endless).unwrap_err().lines(&PROGRAM)[0].contains("larger than 4 MiB"));
     }
 }
