@@ -35,9 +35,9 @@ dist: release ## Build a tarball and Debian packages in dist/
 	@scripts/setup dist
 	@scripts/dist $(RELEASE) dist
 
-bench: release ## Measure Berth beside Slurm
+bench: setup ## Measure Berth beside Slurm (ARGS=--help lists the choices)
 	@scripts/setup bench
-	PATH="$(RELEASE):$$PATH" tests/bench/run $(ARGS)
+	cargo bench --locked --package berth --bench bench -- $(ARGS)
 
 test-clients: build ## Run real workflow tools against a local cluster
 	PATH="$(DEBUG):$$PATH" tests/clients/run $(ARGS)

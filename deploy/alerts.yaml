@@ -45,20 +45,27 @@ groups:
           description: Give the leader more CPU, or lower bf_max_job_test.
       - alert: BerthNodesUnavailable
         expr: >-
-          sum by (namespace, job) (berth_nodes{state=~"down|not_responding"})
-          / sum by (namespace, job) (berth_nodes) > 0.1
+          max by (namespace, job) (berth_nodes{state=~"down|not_responding"})
+          > 0.1 * max by (namespace, job) (berth_nodes{state="in_service"})
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the nodes are down or do not answer."
+          summary: "{{ $value }} nodes are down or do not answer, which is over a tenth of those in service."
           description: "`sinfo -R` lists them, and `berth why node NAME` gives the cause."
       - alert: BerthSlowEpilogs
-        expr: histogram_quantile(0.9, sum by (namespace, job, le) (rate(berth_epilog_duration_seconds_bucket[15m]))) > 30
-        for: 15m
+        expr: berth_epilog_longest_running_seconds > 120
+        for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "One epilog in ten takes {{ $value | humanizeDuration }} or more."
+          summary: "An epilog has been running for {{ $value | humanizeDuration }}."
           description: A job's resources stay taken until its epilog ends.
+      - alert: BerthReservationDegraded
+        expr: berth_reservations_degraded > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} reservations have lost nodes that could not be replaced."
+          description: "`berth why reservation NAME` says which."
       - alert: BerthCertificateExpiring
         expr: berth_certificate_expiry_timestamp_seconds - time() < 21 * 86400
         labels: {severity: warning}

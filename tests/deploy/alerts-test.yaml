@@ -2,6 +2,7 @@
 rule_files: [../../deploy/alerts.yaml]
 tests:
   - name: an election is no alert, and a lost majority is
+    interval: 1m
     input_series:
       - {series: 'berth_raft_is_leader{job="berth", instance="a"}', values: 1x4 0 1x4 0x5}
       - {series: 'berth_raft_is_leader{job="berth", instance="b"}', values: 0x16}
@@ -13,6 +14,7 @@ tests:
         eval_time: 13m
         exp_samples: [{labels: '{alertname="BerthNoLeader"}', value: 1}]
   - name: so is the silence of all controllers
+    interval: 1m
     input_series:
       - {series: 'up{job="berth", instance="a"}', values: 0x5}
     promql_expr_test:

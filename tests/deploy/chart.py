@@ -199,7 +199,14 @@ class Release(unittest.TestCase):
         self.assertEqual(login(f"squeue -h -j {job} -o %r"), "JobHeldAdmin")
         self.assertGreater(int(login("sbatch --parsable --wait -o /dev/null --wrap true")), 10_000_000)
 
-    def test_10_a_release_of_one_controller_takes_the_certificates_of_berth_init(self) -> None:
+    def test_10_down_to_one_as_the_manual_says(self) -> None:
+        login("berth members remove berth-controller-2; berth members remove berth-controller-1")
+        run("kubectl", "scale", "statefulset/berth-controller", "--replicas=1")
+        upgrade("--set", "controller.replicas=1")
+        wait_for_voters(1)
+        login("sbatch --wait -o /dev/null --wrap true")
+
+    def test_11_a_release_of_one_controller_takes_the_certificates_of_berth_init(self) -> None:
         run("helm", "uninstall", "berth", "--wait", TIMEOUT)
         run("berth", "init", WORK / "site")
         for role in ("controller", "agent"):

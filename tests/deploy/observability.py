@@ -42,7 +42,7 @@ def setUpModule() -> None:
     hook.chmod(0o755)
     run("berth", "up", CLUSTER, "--set", f"Prolog={hook}", "--set", f"Epilog={hook}")
     settings = run("sh", "-c", 'eval "$(berth env "$0")" && env -0', CLUSTER)
-    os.environ.update(line.split("=", 1) for line in settings.split("\0") if line)
+    os.environ.update(re.findall(r"([^=\0]+)=([^\0]*)\0", settings))
 
 
 def fetch(url: str) -> str:

@@ -51,8 +51,6 @@ envFrom:
 env:
   - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
   - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-  - {name: BERTH_SPOOL_DIR, value: /var/spool/berth}
-  - {name: BERTH_LISTEN, value: "0.0.0.0:6818"}
   - {name: BERTH_ADVERTISE, value: "$(POD_IP):6818"}
   {{- include "berth.env" . | nindent 2 }}
 volumeMounts:

@@ -4,7 +4,7 @@
 {{- $pod := list . $values }}
 {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
 {{- if le (mul 2 $values.replicas) (int .spec.replicas) }}
-{{- fail (printf "controller.replicas: %d of the present %d controllers are no majority, so the cluster would stop; go down two at a time, and to one by backup and restore" (int $values.replicas) (int .spec.replicas)) }}
+{{- fail (printf "controller.replicas: %d of the present %d controllers are no majority, so the cluster would stop; first run `berth members remove` for those that go, and `kubectl scale` the StatefulSet" (int $values.replicas) (int .spec.replicas)) }}
 {{- end }}
 {{- end }}
 apiVersion: apps/v1

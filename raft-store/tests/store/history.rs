@@ -28,7 +28,7 @@ fn by_id(store: &Store, id: u64) -> Vec<u64> {
 async fn finished_jobs_are_found_by_id_array_user_and_time() {
     let mut replica = Replica::founded().await;
     let tasks = [put(task_of(3, 9, finished(3, 10, 400))), put(task_of(3, 0, finished(4, 10, 300)))];
-    replica.commit([put(finished(1, 10, 200)), put(finished(2, 11, 100)), put(pending(5, 10))]).await;
+    replica.commit([put(completed(1, 10, 200)), put(finished(2, 11, 100)), put(pending(5, 10))]).await;
     replica.commit(tasks.into_iter().chain([Event::Note(note(1, 250, Subject::Job(JobId(1))))])).await;
     replica.commit((1..=4).map(|id| Event::Remove(Key::Job(JobId(id))))).await;
 
