@@ -1,1 +1,44 @@
 //! Berth's replicated controller.
+//!
+//! A call comes in through [`listener`] and [`agents`], is decided by the [`leader`] actor, is recorded through
+//! [`replica`] and [`peer`], and only then gets its reply. [`tenure`] starts and ends that actor as Raft's leadership
+//! moves. Raft and all connections share one runtime, and the actor has a thread of its own, so no pass can cause an
+//! election.
+
+mod agents;
+mod chronicle;
+mod clocks;
+mod conf;
+mod daemon;
+mod http;
+mod join;
+mod leader;
+mod listener;
+mod members;
+mod metrics;
+mod options;
+mod peer;
+mod programs;
+mod replica;
+mod restore;
+mod tenure;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::options::{Invocation, Subcommand};
+
+pub fn main() -> ExitCode {
+    let outcome = match Invocation::parse() {
+        Invocation { subcommand: Some(Subcommand::Restore(options)), .. } => restore::run(options),
+        Invocation { daemon, .. } => daemon::run(daemon.expect("clap requires these without a subcommand")),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("berth-controller: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -37,6 +37,8 @@ use crate::trace::span_context;
 const DEFAULT_LOG_FILTER: &str = "info,openraft=off,tiny_http=warn";
 /// Room for the spans of a burst of jobs. When it is full, spans are dropped and nothing waits.
 const QUEUED_SPANS: usize = 16_384;
+/// The spans that are waiting die with a process that is killed.
+const EXPORT_DELAY: Duration = Duration::from_millis(200);
 const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 static EXPORT: OnceLock<Arc<BatchSpanProcessor>> = OnceLock::new();
@@ -103,6 +105,9 @@ fn start_export(service: &'static str, instance: &str) -> anyhow::Result<SdkTrac
     let mut batching = BatchConfigBuilder::default();
     if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         batching = batching.with_max_queue_size(QUEUED_SPANS);
+    }
+    if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batching = batching.with_scheduled_delay(EXPORT_DELAY);
     }
     let resource = Resource::builder()
         .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or(service.into()))

@@ -32,5 +32,6 @@ pub use error::StoreError;
 pub use log::{LogReader, LogStore};
 pub use machine::StateMachine;
 pub use restore::{Restored, restore};
+pub use state::events;
 pub use store::{StateHash, Store};
 pub use types::*;

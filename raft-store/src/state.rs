@@ -124,7 +124,7 @@ fn read_meta(instant: &rocksdb::Snapshot) -> Result<SnapshotMeta> {
     Ok(SnapshotMeta { last_log_id: applied.transpose()?, last_membership: membership.transpose()?.unwrap_or_default() })
 }
 
-pub(crate) fn events(entry: &Entry) -> &[Event] {
+pub fn events(entry: &Entry) -> &[Event] {
     match &entry.payload {
         EntryPayload::Normal(Command::Batch(batch)) => &batch.events,
         _ => &[],

@@ -135,8 +135,8 @@ impl State {
         self.counters.configured
     }
 
-    pub fn is_operator(&self, caller: &Identity) -> bool {
-        crate::access::is_operator(self, caller)
+    pub fn is_admin(&self, caller: &Identity) -> bool {
+        crate::access::is_admin(self, caller)
     }
 
     /// The time of the latest logged decision.

@@ -1,0 +1,84 @@
+//! Serves the calls that concern the controllers themselves.
+
+use berth_model::{Refusal, RefusalCode, Reply, Request, RequestId};
+use berth_protocol::{Admin, ClusterStatus, Response};
+use berth_raft_store::StoreError;
+use tokio::task::block_in_place;
+
+use super::{
+    call::{Exchange, Halt},
+    quota::Allowance,
+};
+use crate::members;
+
+impl Exchange {
+    pub async fn administer(&self, id: RequestId, request: Admin, allowance: &Allowance<'_>) -> Result<(), Halt> {
+        self.replica.confirm(self.tenure.fence).await.map_err(|_| Halt::Deposed)?;
+        let caller = self.caller.clone();
+        let facts = (self.tenure.leader)
+            .inspect(move |core| (core.state().is_admin(&caller), core.state().config().cluster_name.clone()));
+        let (is_admin, cluster_name) = facts.await.ok_or(Halt::Deposed)?;
+        let mut warnings = Vec::new();
+        match request {
+            Admin::Status => return self.responder.send(Response::Status(self.status(cluster_name))).await,
+            _ if !is_admin => {
+                let cause = format!("only root and SlurmUser may do this, and you are {}", self.caller.user);
+                return Err(RefusalCode::InvalidUser.because(cause).into());
+            }
+            Admin::RemoveMember(name) => self.remove_member(name).await?,
+            Admin::MoveLeadership(name) => self.move_leadership(&name).await?,
+            Admin::Reconfigure => warnings = self.reconfigure(id).await?,
+            Admin::Backup => self.back_up(allowance).await?,
+        }
+        self.responder.send(Response::Reply(Reply::Done { warnings })).await
+    }
+
+    fn status(&self, cluster_name: String) -> ClusterStatus {
+        ClusterStatus {
+            cluster_name,
+            cluster_id: self.tenure.lineage.cluster,
+            epoch: self.tenure.lineage.epoch,
+            term: *self.tenure.fence,
+            controllers: members::list(&self.replica.raft_metrics()),
+        }
+    }
+
+    async fn remove_member(&self, name: String) -> Result<(), Halt> {
+        // On a task of its own, because a change that is cancelled half way leaves a joint membership.
+        let replica = self.replica.clone();
+        let removal = tokio::spawn(async move { members::remove(&replica, &name).await });
+        if removal.await.map_err(|_| Halt::Deposed)?? { Ok(()) } else { Err(Halt::Deposed) }
+    }
+
+    async fn move_leadership(&self, name: &str) -> Result<(), Halt> {
+        let successor = members::candidate(&self.replica.raft_metrics(), name)?;
+        if successor == self.replica.id() {
+            return Ok(());
+        }
+        self.replica.hand_over(successor).await;
+        Err(Halt::Deposed)
+    }
+
+    async fn reconfigure(&self, id: RequestId) -> Result<Vec<String>, Halt> {
+        let mut definition = block_in_place(|| self.replica.conf.read_again())?;
+        let mut all_warnings = std::mem::take(&mut definition.warnings);
+        let request = Request { id, caller: self.caller.clone(), ..definition.into_request() };
+        if let Reply::Done { warnings } = self.tenure.leader.execute(request, 0).await.ok_or(Halt::Deposed)?? {
+            all_warnings.extend(warnings);
+        }
+        tracing::info!(by = self.caller.user, "applied slurm.conf");
+        Ok(all_warnings)
+    }
+
+    async fn back_up(&self, allowance: &Allowance<'_>) -> Result<(), Halt> {
+        let failed =
+            |error: StoreError| -> Refusal { RefusalCode::Internal.because(format!("cannot back up: {error}")) };
+        let _turn = allowance.turn_to_answer().await;
+        let mut chunks = block_in_place(|| self.replica.store.checkpoint()?.into_chunks()).map_err(failed)?;
+        while let Some(chunk) = block_in_place(|| chunks.next()) {
+            self.responder.send(Response::Data(chunk.map_err(failed)?)).await?;
+        }
+        tracing::info!(by = self.caller.user, "sent a backup");
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The agents that are connected.
+
+use std::{collections::HashMap, time::Duration};
+
+use berth_model::{Batch, Event, NodeId, Order, Record, Refusal, RefusalCode, Registration, SpoolId};
+use berth_protocol::link::{Lineage, Welcome};
+use berth_scheduler::State;
+use tokio::sync::mpsc;
+
+use super::round::Round;
+
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(300);
+/// The interval grows with the cluster, so that heartbeats stay below about 3,000 a second.
+const SESSIONS_PER_STEP: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SessionId(u64);
+
+/// A session's first message is a welcome. When the channel closes, the session is over.
+pub enum Outgoing {
+    Welcome(Box<Welcome>),
+    Order(Order),
+}
+
+struct Session {
+    node: Option<NodeId>,
+    outbox: mpsc::UnboundedSender<Outgoing>,
+    welcome: Option<Box<Welcome>>,
+}
+
+/// The agent that holds a node's name.
+struct Holder {
+    session: SessionId,
+    spool: SpoolId,
+    hostname: String,
+}
+
+pub struct Sessions {
+    lineage: Lineage,
+    term: u64,
+    opened: u64,
+    sessions: HashMap<SessionId, Session>,
+    holders: HashMap<NodeId, Holder>,
+    unwelcomed: Vec<SessionId>,
+}
+
+impl Sessions {
+    pub fn new(lineage: Lineage, term: u64) -> Sessions {
+        Sessions { lineage, term, opened: 0, sessions: HashMap::new(), holders: HashMap::new(), unwelcomed: Vec::new() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn check_name_is_free(&self, state: &State, registration: &Registration) -> Result<(), Refusal> {
+        let name = &registration.detected.name;
+        match state.node_named(name).and_then(|node| self.holders.get(&node.id)) {
+            Some(holder) if holder.spool != registration.info.spool => Err(RefusalCode::InvalidNode.because(format!(
+                "another agent, on {}, is connected as {name}; stop it, or give this one its own --node-name",
+                holder.hostname
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the node's earlier session, whose connection may have died unnoticed.
+    pub fn open(
+        &mut self,
+        node: Option<(NodeId, SpoolId, String)>,
+        outbox: mpsc::UnboundedSender<Outgoing>,
+    ) -> SessionId {
+        self.opened += 1;
+        let session = SessionId(self.opened);
+        self.sessions.insert(session, Session { node: node.as_ref().map(|(id, ..)| *id), outbox, welcome: None });
+        self.unwelcomed.push(session);
+        if let Some((id, spool, hostname)) = node
+            && let Some(earlier) = self.holders.insert(id, Holder { session, spool, hostname })
+        {
+            self.sessions.remove(&earlier.session);
+        }
+        session
+    }
+
+    /// Returns the node that is now without an agent.
+    pub fn close(&mut self, session: SessionId) -> Option<NodeId> {
+        let node = self.sessions.remove(&session)?.node?;
+        self.holders.remove(&node);
+        Some(node)
+    }
+
+    pub fn node_of(&self, session: SessionId) -> Option<NodeId> {
+        self.sessions.get(&session)?.node
+    }
+
+    pub fn order(&self, node: NodeId, order: Order, round: &mut Round) {
+        if let Some(holder) = self.holders.get(&node) {
+            round.to_agents.push((self.sessions[&holder.session].outbox.clone(), Outgoing::Order(order)));
+        }
+    }
+
+    /// Welcomes the new sessions, and again those whose welcome the batch has changed. Ends those of removed nodes.
+    pub fn welcome(&mut self, state: &State, batch: &Batch, round: &mut Round) {
+        let mut affected = std::mem::take(&mut self.unwelcomed);
+        for event in &batch.events {
+            match event {
+                Event::Put(Record::Config(_)) => affected.extend(self.sessions.keys()),
+                Event::Put(Record::Node(node)) => affected.extend(self.holders.get(&node.id).map(|held| held.session)),
+                _ => {}
+            }
+        }
+        let heartbeat = SHORTEST_HEARTBEAT * (1 + self.sessions.len() / SESSIONS_PER_STEP) as u32;
+        for id in affected {
+            let Some(session) = self.sessions.get_mut(&id) else { continue };
+            let node = session.node.map(|node| state.node(node));
+            if node.is_some_and(|node| node.removed) {
+                self.close(id);
+                continue;
+            }
+            let welcome = Box::new(Welcome {
+                lineage: self.lineage,
+                term: self.term,
+                cluster_name: state.config().cluster_name.clone(),
+                config: state.config().agent.clone(),
+                node: node.map(|node| node.def.clone()),
+                heartbeat: session.welcome.as_ref().map_or(heartbeat, |earlier| earlier.heartbeat),
+            });
+            if session.welcome.replace(welcome.clone()).as_ref() != Some(&welcome) {
+                round.to_agents.push((session.outbox.clone(), Outgoing::Welcome(welcome)));
+            }
+        }
+    }
+}

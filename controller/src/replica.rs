@@ -1,0 +1,168 @@
+//! This process as a member of the Raft group, and all that its tasks share.
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use anyhow::Context;
+use berth_raft_store::{Command, LogStore, Member, MemberId, Raft, StateMachine, Store, TypeConfig};
+use futures_util::StreamExt;
+use openraft::{
+    Config, Instant, LinearizerOption, RaftMetrics, SnapshotPolicy, async_runtime::watch::WatchReceiver,
+    raft::WriteOption, type_config::alias::CommittedLeaderIdOf,
+};
+use tokio::sync::{Mutex, watch};
+
+use crate::{agents::Quotas, conf::ConfFile, members, metrics::Metrics, peer::Network, tenure::Tenure};
+
+const HEARTBEAT_MILLIS: u64 = 75;
+/// Also the leader's lease. A follower campaigns when the lease and then an election timeout have passed in silence.
+const ELECTION_MAX_MILLIS: u64 = 500;
+const ELECTION_MIN_MILLIS: u64 = 250;
+
+/// A leader who has not heard from a majority for this long stops serving, so that its agents look elsewhere.
+pub const QUORUM_SILENCE: Duration = Duration::from_millis(1500);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// One leadership. A write that names it is refused under any other.
+pub type Fence = CommittedLeaderIdOf<TypeConfig>;
+
+pub struct Replica {
+    pub member: Member,
+    pub raft: Raft,
+    pub store: Store,
+    pub network: Network,
+    pub conf: ConfFile,
+    pub metrics: Metrics,
+    pub quotas: Quotas,
+    /// Present while this member leads and serves.
+    pub tenure: watch::Sender<Option<Tenure>>,
+    /// The leader actor has stopped answering.
+    pub stalled: AtomicBool,
+    /// Raft takes one change of membership at a time.
+    pub changing_members: Mutex<()>,
+}
+
+impl Replica {
+    pub async fn start(
+        member: Member,
+        network: Network,
+        conf: ConfFile,
+        store: Store,
+        log: LogStore,
+        machine: StateMachine,
+    ) -> anyhow::Result<Replica> {
+        let config = Config {
+            heartbeat_interval: HEARTBEAT_MILLIS,
+            election_timeout_min: ELECTION_MIN_MILLIS,
+            election_timeout_max: ELECTION_MAX_MILLIS,
+            enable_pre_vote: Some(true),
+            // A leader whose messages get out, but who hears nothing, must let the others elect.
+            quorum_loss_probe_interval: Some(4 * ELECTION_MAX_MILLIS),
+            backoff: Some("20ms 40ms ...300ms".into()),
+            // The network bounds each chunk's time instead, since a snapshot may have any size.
+            install_snapshot_timeout: 24 * 3_600_000,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(5000),
+            max_in_snapshot_log_to_keep: 2000,
+            ..Config::default()
+        };
+        let raft = Raft::new(store.id(), Arc::new(config.validate()?), network.clone(), log, machine).await?;
+        Ok(Replica {
+            member,
+            raft,
+            store,
+            network,
+            conf,
+            metrics: Metrics::default(),
+            quotas: Quotas::default(),
+            tenure: watch::Sender::new(None),
+            stalled: AtomicBool::new(false),
+            changing_members: Mutex::new(()),
+        })
+    }
+
+    pub fn id(&self) -> MemberId {
+        self.store.id()
+    }
+
+    /// A copy, because a borrow that is held across an await can deadlock Raft.
+    pub fn raft_metrics(&self) -> RaftMetrics<TypeConfig> {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    pub fn tenure(&self) -> Option<Tenure> {
+        self.tenure.borrow().clone()
+    }
+
+    /// Where another member leads, as far as this one knows.
+    pub fn leader_elsewhere(&self) -> Option<Member> {
+        let metrics = self.raft_metrics();
+        let leader = metrics.current_leader.filter(|leader| *leader != self.id())?;
+        metrics.membership_config.get_node(&leader).map(|member| self.network.located(member))
+    }
+
+    /// How long ago a majority last answered this member as its leader.
+    pub fn quorum_silence(&self) -> Option<Duration> {
+        Some(self.raft.as_leader().ok()?.last_quorum_acked()?.elapsed())
+    }
+
+    /// Whether this member serves as the leader, or has lately heard from one.
+    pub fn has_leader(&self) -> bool {
+        let heard = self.raft_metrics().last_leader_contact.is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
+        self.tenure.borrow().is_some() || (heard && self.leader_elsewhere().is_some())
+    }
+
+    pub fn leads_a_majority(&self) -> bool {
+        self.quorum_silence().is_some_and(|silence| silence < QUORUM_SILENCE)
+    }
+
+    /// Returns once the command is committed and applied. After an error, its fate is unknown.
+    pub async fn write(&self, fence: Fence, command: Command) -> anyhow::Result<()> {
+        // Raft refuses writes while its lease has lapsed, and a refusal costs the whole working state.
+        if self.quorum_silence().is_none_or(|silence| silence.as_millis() > ELECTION_MIN_MILLIS.into()) {
+            self.confirm(fence).await?;
+        }
+        let mut results = self.raft.client_write_many([command], WriteOption::expect_leader(fence)).await?;
+        results.next().await.context("Raft dropped the write")???;
+        Ok(())
+    }
+
+    /// The read barrier: a majority has answered since this call, so no other leader has committed anything.
+    pub async fn confirm(&self, fence: Fence) -> anyhow::Result<()> {
+        let fresh = LinearizerOption::new(Some(Duration::ZERO), true).with_wait_timeout(QUORUM_SILENCE);
+        let read = self.raft.ensure_linearizable(fresh).await?;
+        anyhow::ensure!(*read.committed_leader_id() == fence, "the leadership has changed");
+        Ok(())
+    }
+
+    /// Spares the next start the replay of the log.
+    pub async fn flush_state(&self) {
+        let applied = self.raft_metrics().last_applied;
+        if self.raft.trigger().snapshot().await.is_ok() {
+            self.raft.wait(Some(FLUSH_TIMEOUT)).metrics(|now| now.snapshot >= applied, "a snapshot").await.ok();
+        }
+    }
+
+    /// Passes the leadership, if it has it, to the voter that is furthest along.
+    pub async fn step_aside(&self) {
+        if let Some(successor) = members::successor(&self.raft_metrics()) {
+            self.hand_over(successor).await;
+        }
+    }
+
+    pub async fn hand_over(&self, successor: MemberId) {
+        let name = self.raft_metrics().membership_config.get_node(&successor).map(|member| member.name.clone());
+        tracing::info!(to = name, "handing over the leadership");
+        let handed_over = async {
+            self.raft.trigger().transfer_leader(successor).await?;
+            let led_by_other = |now: &RaftMetrics<_>| now.current_leader.is_some_and(|leader| leader != self.id());
+            self.raft.wait(Some(HAND_OVER_TIMEOUT)).metrics(led_by_other, "another leader").await?;
+            anyhow::Ok(())
+        };
+        if handed_over.await.is_err() {
+            tracing::warn!(to = name, "the leadership was not taken up");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! A tenure is one working state, with the leader actor that decides on it.
+//!
+//! It begins after a barrier entry, from what the store then holds. It ends with the leadership, with any failed write,
+//! or when the majority goes silent; all that was decided and not committed ends with it, and so do the agents'
+//! connections.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use actix::ArbiterHandle;
+use anyhow::Context;
+use berth_protocol::{link, now};
+use berth_raft_store::{Command, Lineage, TypeConfig};
+use berth_scheduler::Core;
+use openraft::{ServerState, async_runtime::watch::WatchReceiver, metrics::RaftServerMetrics, vote::RaftLeaderId};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
+};
+use tracing::{Instrument, field::Empty};
+
+use crate::{
+    chronicle::Chronicle,
+    leader::{self, Leader},
+    programs::Programs,
+    replica::{Fence, QUORUM_SILENCE, Replica},
+};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const PULSE_INTERVAL: Duration = Duration::from_secs(1);
+/// Far longer than any pass or request takes.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Tenure {
+    pub leader: leader::Handle,
+    pub fence: Fence,
+    pub lineage: link::Lineage,
+}
+
+pub struct Threads {
+    pub leader: ArbiterHandle,
+    pub chronicle: ArbiterHandle,
+}
+
+/// Returns only if this member can no longer lead.
+pub async fn run(replica: Arc<Replica>, threads: Threads) -> anyhow::Result<()> {
+    let programs = Programs::start();
+    let mut server = replica.raft.server_metrics();
+    loop {
+        let Ok(leading) = server.wait_until(|server| fence_of(server).is_some()).await else {
+            // Raft has stopped, and the daemon says why.
+            return std::future::pending().await;
+        };
+        let fence = fence_of(&leading).expect("it was waited for");
+        let deposed = async {
+            replica.raft.server_metrics().wait_until(|server| fence_of(server) != Some(fence)).await.ok();
+        };
+        tokio::pin!(deposed);
+
+        let takeover = tracing::info_span!("takeover", term = *fence);
+        let tenure = tokio::select! {
+            tenure = begin(&replica, fence, &threads, &programs).instrument(takeover) => tenure?,
+            () = &mut deposed => continue,
+        };
+        let cause = tokio::select! {
+            outcome = serve(&replica, &tenure) => outcome?,
+            () = deposed => "the leadership has moved",
+            () = majority_goes_silent(&replica) => "a majority of the controllers is not answering",
+        };
+        replica.tenure.send_replace(None);
+        tracing::info!(term = *fence, "no longer serving: {cause}");
+        if replica.stalled.load(Ordering::Relaxed) {
+            replica.step_aside().await;
+        }
+        // The next barrier must come after the last write that this actor can make.
+        tenure.leader.stop().await;
+        replica.stalled.store(false, Ordering::Relaxed);
+    }
+}
+
+fn fence_of(server: &RaftServerMetrics<TypeConfig>) -> Option<Fence> {
+    (server.state == ServerState::Leader && server.vote.committed).then(|| server.vote.leader_id.to_committed())
+}
+
+async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs: &Programs) -> anyhow::Result<Tenure> {
+    let lineage = loop {
+        let barrier =
+            if replica.store.lineage()?.is_some() { Command::Barrier } else { Command::Found(Lineage::mint()) };
+        if replica.write(fence, barrier).await.is_ok() {
+            let Lineage { cluster, epoch } = replica.store.lineage()?.context("the cluster has no id")?;
+            break link::Lineage { cluster, epoch };
+        }
+        sleep(RETRY_PAUSE).await;
+    };
+
+    let (began, loading) = (Instant::now(), replica.clone());
+    let (core, chronicle) = spawn_blocking(move || {
+        let records = loading.store.records()?;
+        let chronicle = Chronicle::new(loading.clone(), lineage.cluster, &records);
+        let state = berth_scheduler::State::from_iter(records);
+        let now = loading.network.clocks.overrule(now(), state.clock()).map_or_else(now, |better| better.reads);
+        anyhow::Ok((Core::new(state, now), chronicle))
+    })
+    .await??;
+    tracing::info!(term = *fence, loaded_in = ?began.elapsed(), "leading");
+
+    let chronicle = chronicle.start_on(&threads.chronicle);
+    let leader = Leader::new(core, replica.clone(), fence, lineage, chronicle, programs.clone());
+    Ok(Tenure { leader: leader.start_on(&threads.leader), fence, lineage })
+}
+
+/// Opens the tenure to agents, and watches over the actor. Returns why it cannot go on.
+async fn serve(replica: &Replica, tenure: &Tenure) -> anyhow::Result<&'static str> {
+    if tenure.leader.inspect(|core| core.state().is_configured()).await == Some(false) {
+        let outcome = tenure.leader.execute(replica.conf.at_start.clone().into_request(), 0).await;
+        outcome.transpose().context("cannot apply --conf")?;
+    }
+    replica.tenure.send_replace(Some(tenure.clone()));
+    while timeout(PULSE_INTERVAL, tenure.leader.stopped()).await.is_err() {
+        if timeout(STALL_LIMIT, tenure.leader.pulse()).await.is_err() {
+            replica.stalled.store(true, Ordering::Relaxed);
+            return Ok("scheduling has stalled");
+        }
+    }
+    Ok("the working state was discarded")
+}
+
+async fn majority_goes_silent(replica: &Replica) {
+    while let Some(left) = QUORUM_SILENCE.checked_sub(replica.quorum_silence().unwrap_or_default()) {
+        sleep(left).await;
+    }
+}
+
+/// Logs each change of leader. The span lasts from this member's vote until it knows the winner.
+pub async fn report_elections(replica: Arc<Replica>) {
+    let mut server = replica.raft.server_metrics();
+    let mut known = None;
+    loop {
+        let election = tracing::info_span!("election", term = Empty, leader = Empty);
+        let Ok(now) = server.wait_until(|server| server.current_leader.is_some()).await else { return };
+        let leader = now.current_leader.and_then(|id| now.membership_config.get_node(&id));
+        let (term, name) = (now.vote.leader_id.term, leader.map(|member| member.name.as_str()));
+        election.record("term", term).record("leader", name).in_scope(|| tracing::info!("a leader is elected"));
+        drop(election);
+        if known.replace(term).is_some() {
+            replica.metrics.leader_changes.inc();
+        }
+        if server.wait_until(|server| server.vote != now.vote).await.is_err() {
+            return;
+        }
+    }
+}
