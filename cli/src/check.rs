@@ -47,12 +47,9 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     if !config.agent.schedule_memory {
         writeln!(out, "Memory is not scheduled; SelectTypeParameters=CR_Core_Memory would schedule it.")?;
     }
-    if !used.contains(&"TimeZone") {
-        writeln!(
-            out,
-            "Recurring reservations follow UTC; TimeZone={} would follow this host.",
-            crate::init::host_zone()
-        )?;
+    let zone = crate::init::host_zone();
+    if !used.contains(&"TimeZone") && !zone.ends_with("UTC") {
+        writeln!(out, "Recurring reservations follow UTC; TimeZone={zone} would follow this host.")?;
     }
     Ok(())
 }
