@@ -105,7 +105,12 @@ impl Replica {
 
     /// How long ago a majority last answered this member as its leader.
     pub fn quorum_silence(&self) -> Option<Duration> {
-        Some(self.raft.as_leader().ok()?.last_quorum_acked()?.elapsed())
+        let leader = self.raft.as_leader().ok()?;
+        // The only voter is its own majority, and sends itself no heartbeats.
+        if self.raft_metrics().membership_config.voter_ids().eq([self.id()]) {
+            return Some(Duration::ZERO);
+        }
+        Some(leader.last_quorum_acked()?.elapsed())
     }
 
     /// Whether this member serves as the leader, or has lately heard from one.
