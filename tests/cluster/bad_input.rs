@@ -15,7 +15,7 @@ fn a_bad_option_script_or_reservation_is_named_and_changes_nothing() {
         ("sbatch bare", "#!"),
         ("sbatch dos", "DOS line breaks"),
         ("sbatch missing", "missing"),
-        (&format!("{reserve} EndTime=now+5minutes Nodes=n1"), "EndTime"),
+        (&format!("{reserve} EndTime=now+5minutes Nodes=n1"), "end before it starts"),
         (&format!("{reserve} Duration=5 Nodes=n1 Flags=DAILY,WEEKLY"), "WEEKLY"),
         (&format!("{reserve} Duration=5 Nodes=n9"), "n9"),
         (&format!("{reserve} Duration=5 NodeCnt=99"), "99"),

@@ -73,7 +73,7 @@ fn case_3_a_reservations_jobs_never_wait_behind_outsiders_and_nothing_is_left_be
     let outsider = bob.submit("--exclusive -t 120 --wrap true");
     let insider = ada.submit("--reservation=slot --exclusive -t1 --wrap true");
     let latecomer = ada.submit("--reservation=slot --hold -t1 --wrap true");
-    assert_mentions(&bob.ok(&format!("berth why job {outsider}")), &["slot", "--time"]);
+    assert_mentions(&bob.ok(&format!("berth why job {outsider}")), &["slot", "TimeLimit=00:5"]);
 
     cluster.ok("scontrol update reservation=slot StartTime=now+2");
     cluster.wait_for_job(&insider, "%T %v", "COMPLETED slot");

@@ -75,7 +75,10 @@ fn an_ordinary_user_runs_and_administers_their_own_cluster() {
     let cluster = Cluster::unstarted();
     cluster.ok(&format!("install -d -o {ADA} \"$CLUSTER\""));
     let ada = cluster.user(ADA);
-    ada.ok("berth up \"$CLUSTER\" --controllers 1 --nodes 1");
+    // A RocksDB that was not linked in may be in root's home.
+    cluster.ok("ldd ../programs/berth-controller | awk '/librocksdb/ { print $3 }' | xargs -r dirname >libraries");
+    cluster.ok("ldd ../programs/berth-controller | grep -Ff libraries | awk '{ print $3 }' | xargs -r cp -t .");
+    ada.ok("LD_LIBRARY_PATH=$WORK berth up \"$CLUSTER\" --controllers 1 --nodes 1");
     ada.ok(&format!("scontrol create reservation=own StartTime=now Duration=10 NodeCnt=1 Users={ADA}"));
     ada.ok("sbatch --wait --reservation=own -o out --wrap 'id -un'");
     assert_eq!(ada.ok("cat out"), ADA);

@@ -10,3 +10,4 @@ mod durability;
 mod field_reports;
 mod five_cases;
 mod local_cluster;
+mod reports;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use berth_model::text::pairs::Pair;
 use berth_model::text::{comma_list, hostlist, parse_number, printable, reservation, time};
-use berth_model::{Command, Refusal, RefusalCode, Reply, ReservationEdit, Time};
+use berth_model::{Command, NodeChoice, Refusal, RefusalCode, Reply, ReservationEdit, Time};
 use berth_protocol::{Client, now};
 use itertools::Itertools;
 use jiff::tz::TimeZone;
@@ -84,6 +84,16 @@ fn stops_all(refusal: &Refusal) -> bool {
 
 fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool) -> anyhow::Result<String> {
     let Some(edit) = setting.edit_for(entry)? else { return Ok("skipped, because it is over".into()) };
+    let by_count = match &edit.nodes {
+        Some((_, NodeChoice::Named(names))) if edit.cores.is_none() && !entry.has_flag("SPEC_NODES") => {
+            Some(ReservationEdit {
+                name: edit.name.clone(),
+                node_count: Some(names.len() as u32),
+                ..Default::default()
+            })
+        }
+        _ => None,
+    };
     let (result, mut notes) = match client.command(Command::CreateReservation { edit: Box::new(edit), test_only }) {
         Ok(Reply::Reserved { warnings, .. }) => ("created", warnings),
         Ok(Reply::WouldReserve(forecast)) => ("can be created", forecast.warnings),
@@ -91,6 +101,12 @@ fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool
         Err(refusal) if refusal.code == RefusalCode::DuplicateReservation => ("skipped, because it exists", Vec::new()),
         Err(refusal) => bail!(refusal),
     };
+    if result == "created"
+        && let Some(edit) = by_count
+    {
+        // It keeps the nodes that it has, and replaces those that fail.
+        client.command(Command::UpdateReservation { edit: Box::new(edit), test_only }).context("created, but")?;
+    }
     if entry.has_flag("TIME_FLOAT") {
         notes.push("its lead time is short by the age of the listing".into());
     }
