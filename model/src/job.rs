@@ -217,6 +217,11 @@ impl Job {
         self.array.as_ref().map_or(self.id, |array| array.array_id)
     }
 
+    /// Whether its output files, and those of its steps, are appended to rather than truncated.
+    pub fn appends_output(&self) -> bool {
+        self.spec.append.unwrap_or(self.restarts > 0)
+    }
+
     /// How many jobs this record stands for.
     pub fn task_count(&self) -> u64 {
         self.array.as_ref().map_or(1, |array| array.tasks.len())

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_model::{AgentConfig, AttemptId, Launch, Limits, Payload, Report, SignalTarget, SpoolId, Stop, Time};
+use berth_protocol::step::Visit;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Hierarchies;
@@ -19,6 +20,8 @@ pub enum Greeting {
     Adopt,
     /// Kill the job at once and run no more hooks. The connection closes when that is done.
     Abort,
+    /// The rest of the connection is a tunnel.
+    Visit(Visit),
 }
 
 #[derive(Serialize, Deserialize)]

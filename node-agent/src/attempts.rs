@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::prelude::*;
-use berth_model::{AttemptId, Launch, Order, Payload, Registration, Report, Step, Stop};
+use berth_model::{AttemptId, JobId, Launch, Order, Payload, Registration, Report, Step, Stop};
 use berth_protocol::link::{ToLeader, Welcome};
 use berth_protocol::now;
 use tokio::sync::{mpsc, watch};
@@ -50,6 +50,9 @@ pub struct Register;
 pub struct Linked(pub Box<Welcome>, pub mpsc::UnboundedSender<ToLeader>);
 
 pub struct Ordered(pub Order, pub Option<Arc<Payload>>);
+
+/// Finds an attempt of a job: the one with this number, or else a live one whose first node this is.
+pub struct Locate(pub JobId, pub Option<u32>);
 
 struct Heard(Status);
 
@@ -201,15 +204,18 @@ impl Held {
         self.report.released.is_some() && self.report.node_fault.is_some()
     }
 
+    fn is_first_node(&self) -> bool {
+        self.holding.as_ref().is_some_and(|holding| holding.first_node)
+    }
+
     fn full_report(&self) -> Report {
         Report { sent: now(), steps: self.steps.values().cloned().collect(), ..self.report.clone() }
     }
 
     fn as_neighbour(&self) -> Neighbour<'_> {
         // Only its first node knows that a job has left the state CF.
-        let first_node = self.holding.as_ref().is_some_and(|holding| holding.first_node);
         let running = self.report.started.is_some() && self.report.ended.is_none() && !self.stopping;
-        Neighbour { report: &self.report, shows_as_running: first_node && running }
+        Neighbour { report: &self.report, shows_as_running: self.is_first_node() && running }
     }
 }
 
@@ -280,6 +286,23 @@ impl Handler<Ordered> for Attempts {
                 None => {}
             },
         }
+    }
+}
+
+impl Message for Locate {
+    type Result = Option<AttemptId>;
+}
+
+impl Handler<Locate> for Attempts {
+    type Result = Option<AttemptId>;
+
+    fn handle(&mut self, Locate(job, number): Locate, _: &mut Context<Self>) -> Option<AttemptId> {
+        let mut of_job = self.held.range(AttemptId { job, number: 0 }..=AttemptId { job, number: u32::MAX }).rev();
+        let found = of_job.find(|(attempt, held)| match number {
+            Some(number) => attempt.number == number,
+            None => held.is_first_node() && held.report.released.is_none(),
+        });
+        found.map(|(attempt, _)| *attempt)
     }
 }
 

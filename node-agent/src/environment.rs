@@ -130,6 +130,15 @@ impl Environment {
         memory.into_iter().chain(gpus).for_each(|(name, value)| self.set(name, value));
     }
 
+    /// For the command that `salloc` runs, on whatever host.
+    pub fn of_allocation(assignment: &Assignment) -> Environment {
+        let mut environment = Environment::default();
+        environment.describe_job(assignment);
+        let of_node = |name: &[u8]| name.ends_with(b"_ON_NODE") || name.starts_with(b"SLURM_TOPOLOGY");
+        environment.0.retain(|name, _| name.as_bytes().starts_with(b"SLURM_") && !of_node(name.as_bytes()));
+        environment
+    }
+
     /// Shows a process these of the job's GPUs on the node, counted from 0. Where the node's other GPUs are denied,
     /// the drivers number the job's own in the same way.
     pub fn show_gpus(&mut self, assignment: &Assignment, others_denied: bool, wanted: impl Fn(u32) -> bool) {

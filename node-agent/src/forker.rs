@@ -28,7 +28,9 @@ impl Forker {
         let (requests, theirs) =
             socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(PROGRAM_NAME).stdin(theirs).stdout(Stdio::null()).process_group(0);
+        // The spool's path is for those who look for a node's supervisors.
+        command.arg0(PROGRAM_NAME).arg(std::env::current_dir()?);
+        command.stdin(theirs).stdout(Stdio::null()).process_group(0);
         Ok(Forker { requests, child: command.spawn()? })
     }
 

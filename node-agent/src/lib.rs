@@ -24,6 +24,7 @@ mod report;
 mod search;
 mod spool;
 mod supervisor;
+mod tunnel;
 mod users;
 mod wire;
 
@@ -55,6 +56,7 @@ use crate::options::Options;
 use crate::relay::Relay;
 use crate::search::Search;
 use crate::spool::Spool;
+use crate::tunnel::Tunnels;
 use crate::users::Users;
 
 pub fn main() -> ExitCode {
@@ -107,7 +109,7 @@ async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forke
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let commands = local::bind(&host.socket).with_context(|| format!("cannot listen at {}", host.socket.display()))?;
     let users = Rc::new(Users::default());
-    let mut attempts = None;
+    let (mut attempts, mut visitors) = (None, None);
     if let Some(forker) = forker {
         let peers =
             TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen at {}", options.listen))?;
@@ -122,13 +124,19 @@ async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forke
             attempts
         }));
         actix::spawn(health::check_health(sites));
+        visitors = Some(peers);
     }
     let sole_user = Some(Uid::effective()).filter(|user| !user.is_root() && attempts.is_some());
-    let search = Rc::new(Search::new(tls, options.controllers, attempts)?);
+    let search = Rc::new(Search::new(tls.clone(), options.controllers, attempts.clone())?);
     let relay = Rc::new(Relay::new(Link::new(search.clone()).start(), search));
+    let tunnels =
+        Rc::new(Tunnels::new(tls, relay.clone(), attempts.map(|attempts| (host.node_name.clone(), attempts))));
+    if let Some(listener) = visitors {
+        actix::spawn(tunnels.clone().serve(listener));
+    }
     tracing::info!(socket = %host.socket.display(), "serving");
     tokio::select! {
-        () = Rc::new(Desk { users, relay, sole_user }).serve(commands) => {}
+        () = Rc::new(Desk { users, relay, tunnels, sole_user }).serve(commands) => {}
         _ = terminated.recv() => {}
         _ = interrupted.recv() => {}
     }

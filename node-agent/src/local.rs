@@ -8,9 +8,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::bail;
-use berth_model::{Command, Identity, Refusal, RefusalCode};
+use berth_model::{Command, Identity, JobAction, JobFilter, Refusal, RefusalCode};
 use berth_protocol::frame::{self, FrameError, MAX_REQUEST_BYTES};
 use berth_protocol::local::LocalRequest;
+use berth_protocol::step::Visit;
 use berth_protocol::{Ask, Call, trace};
 use nix::unistd::Uid;
 use tokio::net::unix::OwnedReadHalf;
@@ -20,6 +21,7 @@ use tracing::field::Empty;
 
 use crate::quota::{MAX_BUFFERED_BYTES, MAX_CONNECTIONS, Metered, Quotas, Ticket};
 use crate::relay::{self, Relay};
+use crate::tunnel::Tunnels;
 use crate::users::Users;
 use crate::wire::{self, Writer};
 
@@ -31,6 +33,7 @@ type Reader = frame::Reader<Metered<OwnedReadHalf>>;
 pub struct Desk {
     pub users: Rc<Users>,
     pub relay: Rc<Relay>,
+    pub tunnels: Rc<Tunnels>,
     /// The only user whose jobs can run, on a compute node whose agent is not root.
     pub sole_user: Option<Uid>,
 }
@@ -99,6 +102,17 @@ impl Desk {
                     _ = reader.receive_bytes() => return Ok(()),
                     answered = self.answer(caller, call, &mut writer) => answered?,
                 },
+                LocalRequest::Tunnel(route) => {
+                    return self.tunnels.open(Visit { uid, route }, reader, writer, || ticket.next_message()).await;
+                }
+                LocalRequest::Guard(job) => {
+                    if reader.receive_bytes().await.is_err() {
+                        let filter = JobFilter { jobs: vec![job.into()], ..JobFilter::default() };
+                        let _ =
+                            self.relay.ask(caller, Ask::Command(Command::Jobs(filter.into(), JobAction::Cancel))).await;
+                    }
+                    return Ok(());
+                }
             }
         }
     }

@@ -6,7 +6,7 @@ use std::fs;
 use berth_model::Exit;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
 /// The variable in which every process of an attempt carries the attempt's name.
 pub const ATTEMPT_VARIABLE: &str = "BERTH_ATTEMPT";
@@ -58,6 +58,11 @@ pub fn signal(pid: Pid, signal: i32) {
 
 pub fn signal_group(leader: Pid, number: i32) {
     signal(Pid::from_raw(-leader.as_raw()), number);
+}
+
+/// For a child that has not been reaped, and may be too young to have made its group.
+pub fn signal_family(child: Pid, number: i32) {
+    if getpgid(Some(child)) == Ok(child) { signal_group(child, number) } else { signal(child, number) }
 }
 
 pub fn exit_of(wait_status: i32) -> Exit {

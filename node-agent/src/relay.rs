@@ -4,15 +4,19 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use actix::Addr;
-use berth_model::{Identity, Refusal, codec};
+use berth_model::{Identity, Refusal, RefusalCode, RequestId, codec};
 use berth_protocol::link::StreamId;
-use berth_protocol::{Call, Response};
+use berth_protocol::{Ask, Call, Response};
 use tokio::sync::mpsc;
+use uuid::Uuid;
 
 use crate::link::{Close, Link, Open, Part, Pending, Taken};
 use crate::search::Search;
+
+const OWN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Relay {
     link: Addr<Link>,
@@ -44,6 +48,15 @@ impl Relay {
         let first = tokio::time::timeout(call.patience, parts.receiver.recv()).await.ok().flatten();
         let give_up = || refusal(call.gave_up(delivered.load(Ordering::Relaxed), &self.search.cause()));
         (first.unwrap_or_else(give_up), parts)
+    }
+
+    /// For the agent's own requests, whose responses have one part.
+    pub async fn ask(&self, caller: Identity, ask: Ask) -> Result<Response, Refusal> {
+        let call = Call { id: RequestId(Uuid::new_v4()), trace: None, patience: OWN_PATIENCE, ask };
+        match codec::decode(&self.call(caller, Box::new(call)).await.0.response) {
+            Ok(Response::Refused(refusal)) => Err(refusal),
+            response => response.map_err(|error| RefusalCode::Internal.because(error.to_string())),
+        }
     }
 }
 

@@ -7,6 +7,8 @@ pub mod certificates;
 pub mod frame;
 pub mod link;
 pub mod local;
+pub mod step;
+pub mod step_channel;
 pub mod telemetry;
 pub mod tls;
 pub mod trace;

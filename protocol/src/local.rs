@@ -8,9 +8,10 @@
 
 use std::path::PathBuf;
 
+use berth_model::JobId;
 use serde::{Deserialize, Serialize};
 
-use crate::Call;
+use crate::{Call, step::Route};
 
 pub const DEFAULT_SOCKET: &str = "/run/berth/agent.sock";
 pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
@@ -19,6 +20,10 @@ pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
 pub enum LocalRequest {
     /// For the leader. Each frame that comes back is a [`Response`](crate::Response).
     Call(Box<Call>),
+    /// Leads the rest of the connection to a supervisor. Each later frame is a [`Packet`](crate::step_channel::Packet).
+    Tunnel(Route),
+    /// Cancels the job if the connection closes before another frame. Nothing comes back.
+    Guard(JobId),
 }
 
 pub fn socket_path() -> PathBuf {

@@ -5,21 +5,17 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::time::Duration;
 
-use berth_model::Job;
+use berth_model::Payload;
 use berth_model::text::file_pattern::{self, Place};
-use nix::libc::SIGKILL;
+use nix::libc::O_NONBLOCK;
 use nix::unistd::Uid;
 
 use super::Attempt;
 use super::program::{self, Child, Program, Stream};
 use crate::assignment::Assignment;
 use crate::environment::Environment;
-use crate::{process, spool};
-
-/// A file that takes longer to write to must not hold up the job's end.
-const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+use crate::spool;
 
 pub fn store_script(assignment: &Assignment) -> io::Result<()> {
     let Some(payload) = &assignment.payload else { return Ok(()) };
@@ -36,24 +32,14 @@ pub fn store_script(assignment: &Assignment) -> io::Result<()> {
 pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
     let assignment = &attempt.assignment;
     let (payload, job, host) = (assignment.payload.as_ref()?, &assignment.launch.job, &assignment.site.host);
-    let mut environment = Environment::parse(&payload.environment);
-    environment.describe_job(assignment);
-    environment.show_gpus(assignment, attempt.cgroup.confines_devices(), |_| true);
-    environment.set("ENVIRONMENT", "BATCH");
-    environment.set("HOSTNAME", &host.node_name);
-    environment.set("SLURM_SUBMIT_DIR", &payload.submit_dir);
-    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"] {
-        environment.set(name, 0);
-    }
-
     let script = OsString::from(host.spool_dir.join(spool::script_path(assignment.launch.attempt)));
     let arguments = payload.arguments.iter().map(|argument| OsStr::from_bytes(argument).into());
     let [input, output, error] = paths(assignment);
-    let file = |path: String| Stream::File { path: path.into(), append: appends(job) };
+    let file = |path: String| Stream::File { path: path.into(), append: job.appends_output() };
     let error = if error == output { Stream::Output } else { file(error) };
     let program = Program {
         command: [script].into_iter().chain(arguments).collect(),
-        environment,
+        environment: environment(attempt, payload),
         login_environment: payload.login_environment,
         work_dir: job.spec.work_dir.clone().into(),
         umask: payload.umask,
@@ -66,8 +52,25 @@ pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
     Some(program.start(attempt))
 }
 
-pub fn appends(job: &Job) -> bool {
-    job.spec.append.unwrap_or(job.restarts > 0)
+pub async fn run_task_epilog(attempt: &Attempt) {
+    if let (Some(payload), Some(epilog)) = (&attempt.assignment.payload, &attempt.config().task_epilog) {
+        let work_dir = &attempt.assignment.launch.job.spec.work_dir;
+        program::run_task_epilog(attempt, epilog, &environment(attempt, payload), work_dir).await;
+    }
+}
+
+fn environment(attempt: &Attempt, payload: &Payload) -> Environment {
+    let (assignment, host) = (&attempt.assignment, &attempt.assignment.site.host);
+    let mut environment = Environment::parse(&payload.environment);
+    environment.describe_job(assignment);
+    environment.show_gpus(assignment, attempt.cgroup.confines_devices(), |_| true);
+    environment.set("ENVIRONMENT", "BATCH");
+    environment.set("HOSTNAME", &host.node_name);
+    environment.set("SLURM_SUBMIT_DIR", &payload.submit_dir);
+    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"] {
+        environment.set(name, 0);
+    }
+    environment
 }
 
 fn paths(assignment: &Assignment) -> [String; 3] {
@@ -82,9 +85,8 @@ pub async fn tell_owner(attempt: &Attempt, message: &str) {
     }
     let [.., path] = paths(&attempt.assignment);
     let line = format!("{}: error: {message}\n", attempt.speaker());
-    if let Ok(Child { pid, ended }) = program::append_as_owner(attempt, path.into(), line)
-        && tokio::time::timeout(WRITE_PATIENCE, ended).await.is_err()
-    {
-        process::signal(pid, SIGKILL);
-    }
+    program::as_owner(attempt, || {
+        OpenOptions::new().append(true).custom_flags(O_NONBLOCK).open(path)?.write_all(line.as_bytes())
+    })
+    .await;
 }

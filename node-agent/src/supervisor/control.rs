@@ -6,7 +6,7 @@ use berth_model::SignalTarget;
 use tokio::net::UnixListener;
 use tokio::task::spawn_local;
 
-use super::Attempt;
+use super::{Attempt, session};
 use crate::assignment::{Direction, Greeting};
 use crate::process;
 use crate::wire::{self, Wire};
@@ -25,6 +25,7 @@ async fn serve(attempt: Rc<Attempt>, mut wire: Wire) {
             attempt.abort.notify_one();
             std::future::pending().await
         }
+        Ok(Greeting::Visit(visit)) => session::receive(attempt, visit, wire).await,
         Ok(Greeting::Assign(_)) | Err(_) => {}
     }
 }
@@ -42,19 +43,24 @@ pub async fn obey(attempt: Rc<Attempt>, Wire { mut reader, mut writer }: Wire) {
 }
 
 fn follow(attempt: &Attempt, direction: Direction) {
-    attempt.orders.send_modify(|orders| match direction {
-        Direction::Terminate(why) => orders.stop = orders.stop.or(Some(why)),
-        Direction::Withdraw => orders.withdrawn = true,
-        Direction::Limit(limits) => orders.limit(limits),
-        Direction::Pass(gate, time) => orders.passed = Some((gate, time)),
+    match direction {
+        Direction::Terminate(why) => attempt.stop(why),
+        Direction::Withdraw => attempt.orders.send_modify(|orders| orders.withdrawn = true),
+        Direction::Limit(limits) => attempt.orders.send_modify(|orders| orders.limit(limits)),
+        Direction::Pass(gate, time) => attempt.orders.send_modify(|orders| orders.passed = Some((gate, time))),
         Direction::Signal(signal, target) => deliver(attempt, signal, target),
-    });
+    }
 }
 
 pub fn deliver(attempt: &Attempt, signal: i32, target: SignalTarget) {
     match (target, attempt.script.get()) {
         (SignalTarget::Batch, Some(script)) => process::signal(script, signal),
-        (SignalTarget::Full, Some(script)) => process::signal_group(script, signal),
+        (SignalTarget::Full, Some(script)) => process::signal_family(script, signal),
         _ => {}
+    }
+    match target {
+        SignalTarget::Steps | SignalTarget::Full => attempt.steps.signal(None, signal),
+        SignalTarget::Step(number) => attempt.steps.signal(Some(number), signal),
+        SignalTarget::Batch => {}
     }
 }

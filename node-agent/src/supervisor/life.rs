@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_model::text::time;
-use berth_model::{Exit, Finish, Outcome, SignalTarget, Stop, Time};
+use berth_model::{Exit, Finish, Outcome, SignalTarget, Stop};
 use berth_protocol::now;
 use jiff::tz::TimeZone;
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
@@ -11,7 +11,7 @@ use nix::sys::prctl;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::program::Ended;
-use super::{Attempt, batch, control};
+use super::{Attempt, Stage, batch, control};
 use crate::assignment::Gate;
 use crate::cgroup::Bounds;
 use crate::environment::Environment;
@@ -20,6 +20,8 @@ use crate::{hook, process};
 /// Processes may fork while they are being killed, so the killing is repeated, at pauses that double from this.
 const FIRST_KILL_PAUSE: Duration = Duration::from_millis(10);
 const LAST_KILL_PAUSE: Duration = Duration::from_secs(30);
+/// How long an interactive allocation waits for its client, which may have an election to sit out.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The attempt is not to start, with the node's fault if there is one.
 struct Declined(Option<String>);
@@ -34,6 +36,7 @@ pub async fn live(attempt: &Attempt) {
         }
     };
     let exit = if let Finish::Ran { exit, .. } = finish { exit } else { Exit::default() };
+    close(attempt);
     attempt.progress.record(|report| report.ended = Some((now(), finish)));
     let report = attempt.progress.report();
     if report.started.is_some() {
@@ -59,11 +62,17 @@ pub async fn live(attempt: &Attempt) {
 
 /// For a host that shuts down.
 pub async fn abort(attempt: &Attempt) {
+    close(attempt);
     // A hook that is running is in no cgroup.
     process::descendants().into_iter().for_each(|pid| process::signal(pid, SIGKILL));
     kill_rest(attempt).await;
     let _ = attempt.cgroup.remove();
     attempt.progress.record(crate::report::abandon);
+}
+
+fn close(attempt: &Attempt) {
+    attempt.advance(Stage::Closed);
+    attempt.steps.cancel_all(attempt);
 }
 
 async fn prepare(attempt: &Attempt) -> Result<(), Declined> {
@@ -128,25 +137,51 @@ async fn run(attempt: &Attempt) -> Finish {
         attempt.script.set(None);
         ended
     };
-    let why = tokio::select! {
+    let (mut ended, stopped) = tokio::select! {
         biased;
-        ended = script_ended() => return finish(attempt, Some(ended), None),
-        why = attempt.told(|orders| orders.stop) => why,
-        () = run_out_of_time(attempt, started) => Stop::TimeLimit,
+        ended = script_ended() => (Some(ended), None),
+        why = attempt.told(|orders| orders.stop) => (None, Some(why)),
+        () = run_out_of_time(attempt, started) => (None, Some(Stop::TimeLimit)),
+        () = admit_steps(attempt) => (None, Some(Stop::Cancelled)),
     };
-
-    attempt.orders.send_modify(|orders| orders.stop = Some(why));
     let job = attempt.assignment.launch.job.id;
-    batch::tell_owner(attempt, &cancellation(attempt, &format!("JOB {job}"), why, now())).await;
-    attempt.signal_all(&[SIGCONT, SIGTERM]);
-    if timeout(attempt.config().kill_wait.duration(), attempt.children.all_gone()).await.is_err() {
-        kill_rest(attempt).await;
+    if let Some(why) = stopped {
+        attempt.stop(why);
+        batch::tell_owner(attempt, &cancellation(attempt, &format!("JOB {job}"), why)).await;
+        attempt.signal_all(&[SIGCONT, SIGTERM]);
+        if timeout(attempt.config().kill_wait.duration(), attempt.children.all_gone()).await.is_err() {
+            kill_rest(attempt).await;
+        }
+        if attempt.script.get().is_some() {
+            ended = Some(script_ended().await);
+        }
     }
-    let ended = if attempt.script.get().is_some() { Some(script_ended().await) } else { None };
-    finish(attempt, ended, Some(why))
+    batch::run_task_epilog(attempt).await;
+    let kills = attempt.cgroup.memory_kills();
+    if kills > 0 {
+        let words = "Some of your processes may have been killed by the cgroup out-of-memory handler.";
+        batch::tell_owner(attempt, &format!("Detected {kills} oom-kill event(s) in StepId={job}.batch. {words}")).await;
+    }
+    finish(attempt, ended, stopped, kills)
 }
 
-pub fn cancellation(attempt: &Attempt, what: &str, why: Stop, at: Time) -> String {
+/// Returns only for an interactive allocation whose client never came.
+async fn admit_steps(attempt: &Attempt) {
+    let launch = &attempt.assignment.launch;
+    if launch.position > 0 {
+        attempt.told(|orders| (orders.stage >= Stage::Awaited).then_some(())).await;
+        attempt.pass(Gate::Tasks).await;
+    }
+    attempt.advance(Stage::Open);
+    if launch.position > 0
+        || !launch.job.spec.interactive
+        || timeout(CLAIM_PATIENCE, attempt.sessions.claimed()).await.is_ok()
+    {
+        std::future::pending().await
+    }
+}
+
+pub fn cancellation(attempt: &Attempt, what: &str, why: Stop) -> String {
     let cause = match why {
         Stop::Finished | Stop::Cancelled => "",
         Stop::TimeLimit => " DUE TO TIME LIMIT",
@@ -155,12 +190,11 @@ pub fn cancellation(attempt: &Attempt, what: &str, why: Stop, at: Time) -> Strin
         Stop::Preempted => " DUE TO PREEMPTION",
     };
     let node = &attempt.assignment.site.host.node_name;
-    format!("*** {what} ON {node} CANCELLED AT {}{cause} ***", time::iso(at, &TimeZone::system()))
+    format!("*** {what} ON {node} CANCELLED AT {}{cause} ***", time::iso(now(), &TimeZone::system()))
 }
 
-fn finish(attempt: &Attempt, script: Option<Ended>, stopped: Option<Stop>) -> Finish {
+fn finish(attempt: &Attempt, script: Option<Ended>, stopped: Option<Stop>, kills: u64) -> Finish {
     let (exit, failure) = script.map_or((Exit::default(), None), |ended| (ended.exit, ended.failure));
-    let kills = attempt.cgroup.memory_kills();
     let (outcome, detail) = match stopped {
         Some(Stop::TimeLimit) => (Outcome::Timeout, None),
         Some(Stop::Cancelled) => (Outcome::Cancelled { by_uid: attempt.assignment.launch.job.owner.uid }, None),

@@ -5,8 +5,14 @@ mod batch;
 mod children;
 mod control;
 mod life;
+mod placement;
+mod pmi;
 mod program;
 mod progress;
+mod session;
+mod stdio;
+mod step;
+mod tasks;
 
 use std::cell::Cell;
 use std::os::unix::net::UnixListener;
@@ -15,6 +21,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use berth_model::{AgentConfig, Limits, Span, Stop, Time};
+use futures_util::future::join;
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
@@ -23,6 +30,8 @@ use tokio::time::{Instant, timeout};
 
 use self::children::Children;
 use self::progress::Progress;
+use self::session::Sessions;
+use self::step::Steps;
 use crate::assignment::{Assignment, Gate, Greeting};
 use crate::cgroup::Cgroup;
 use crate::process;
@@ -38,13 +47,15 @@ struct Attempt {
     abort: Notify,
     children: Children,
     cgroup: Cgroup,
+    sessions: Sessions,
+    steps: Steps,
     /// While the script runs.
     script: Cell<Option<Pid>>,
     /// The limit on open files that the job gets.
     file_limit: (u64, u64),
 }
 
-/// What the attempt has been told so far.
+/// What the attempt has been told so far, and how far it has got.
 #[derive(Clone, Copy)]
 struct Orders {
     stop: Option<Stop>,
@@ -52,6 +63,17 @@ struct Orders {
     passed: Option<(Gate, Time)>,
     time_limit: Span,
     cutoff: Instant,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Preparing,
+    /// A step has come, and waits for [`Gate::Tasks`].
+    Awaited,
+    Open,
+    /// No more processes may start.
+    Closed,
 }
 
 pub fn run(listener: UnixListener) -> ExitCode {
@@ -91,15 +113,21 @@ async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
         () = attempt.abort.notified() => life::abort(&attempt).await,
         _ = terminated.recv() => life::abort(&attempt).await,
     }
-    let _ = timeout(LINGER, attempt.progress.delivered()).await;
+    let _ = timeout(LINGER, join(attempt.progress.delivered(), attempt.sessions.all_closed())).await;
     Ok(())
 }
 
 impl Attempt {
     fn new(assignment: Assignment) -> anyhow::Result<Attempt> {
         let (launch, site) = (&assignment.launch, &assignment.site);
-        let mut orders =
-            Orders { stop: None, withdrawn: false, passed: None, time_limit: Span::ZERO, cutoff: Instant::now() };
+        let mut orders = Orders {
+            stop: None,
+            withdrawn: false,
+            passed: None,
+            time_limit: Span::ZERO,
+            cutoff: Instant::now(),
+            stage: Stage::Preparing,
+        };
         orders.limit(launch.limits);
         Ok(Attempt {
             progress: Progress::open(launch.attempt, assignment.launched)?,
@@ -107,6 +135,8 @@ impl Attempt {
             abort: Notify::new(),
             children: Children::default(),
             cgroup: site.hierarchies().group(&site.host.unique_name(launch.attempt)),
+            sessions: Sessions::default(),
+            steps: Steps::new(launch),
             script: Cell::new(None),
             file_limit: process::raise_file_limit()?,
             assignment,
@@ -142,6 +172,19 @@ impl Attempt {
         let time = self.told(|orders| orders.passed.filter(|(passed, _)| *passed == gate)).await.1;
         self.progress.wait_at(None);
         time
+    }
+
+    fn advance(&self, stage: Stage) {
+        self.orders.send_if_modified(|orders| {
+            let later = stage > orders.stage;
+            orders.stage = if later { stage } else { orders.stage };
+            later
+        });
+    }
+
+    /// The first cause stands.
+    fn stop(&self, why: Stop) {
+        self.orders.send_modify(|orders| orders.stop = orders.stop.or(Some(why)));
     }
 
     fn signal_all(&self, signals: &[i32]) {

@@ -13,6 +13,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use berth_model::{Exit, Usage};
@@ -26,13 +27,14 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
 
-use super::Attempt;
+use super::{Attempt, Stage};
 use crate::environment::Environment;
 use crate::process;
 
 /// Both lie above the descriptors that shell scripts use by number.
 const FAILURE_FD: RawFd = 10;
-pub const PMI_FD: RawFd = 11;
+const PMI_FD: RawFd = 11;
+const FILE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum Stream {
     Null,
@@ -136,20 +138,51 @@ impl Program {
     }
 }
 
-/// Appends a line to one of the job's files.
-pub fn append_as_owner(attempt: &Attempt, path: PathBuf, line: String) -> io::Result<Child> {
-    fork(attempt, |failures| {
+/// Works on the job's files with the owner's rights. It gives up rather than hold up the job.
+pub async fn as_owner(attempt: &Attempt, work: impl FnOnce() -> io::Result<()>) {
+    let child = fork(attempt, |failures| {
         // A path such as /dev/stderr must not lead to the agent's log.
         duplicate(io::stdout(), 2, 0)?;
         keep_only(failures, None)?;
         drop_rights(attempt)?;
-        File::options().append(true).custom_flags(libc::O_NONBLOCK).open(path)?.write_all(line.as_bytes())?;
+        work()?;
         // SAFETY: ends the child without running the supervisor's destructors.
         unsafe { libc::_exit(0) }
-    })
+    });
+    wait_at_most(FILE_PATIENCE, child).await;
+}
+
+/// Runs a TaskEpilog as the job's owner. Its failure changes nothing.
+pub async fn run_task_epilog(attempt: &Attempt, program: &str, environment: &Environment, work_dir: &str) {
+    let mut environment = environment.clone();
+    environment.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
+    let epilog = Program {
+        command: vec![program.into()],
+        environment,
+        login_environment: false,
+        work_dir: work_dir.into(),
+        umask: 0o022,
+        streams: [Stream::Null, Stream::Null, Stream::Null],
+        terminal: false,
+        pmi: None,
+        cpus: attempt.assignment.cpus.clone(),
+        task_prologs: Vec::new(),
+    };
+    wait_at_most(attempt.config().hook_timeout.duration(), epilog.start(attempt)).await;
+}
+
+async fn wait_at_most(patience: Duration, child: io::Result<Child>) {
+    if let Ok(Child { pid, ended }) = child
+        && tokio::time::timeout(patience, ended).await.is_err()
+    {
+        process::signal_family(pid, libc::SIGKILL);
+    }
 }
 
 fn fork(attempt: &Attempt, body: impl FnOnce(&mut File) -> anyhow::Result<Infallible>) -> io::Result<Child> {
+    if attempt.orders.borrow().stage == Stage::Closed {
+        return Err(io::Error::other("the job has ended"));
+    }
     let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
     // A signal that comes before the child has dropped the supervisor's handlers must wait, or it would be lost.
     let _ = SigSet::all().thread_block();

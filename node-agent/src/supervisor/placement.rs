@@ -1,0 +1,279 @@
+//! Laying a step's tasks over its job's nodes, CPUs and GPUs.
+
+use std::cmp::Reverse;
+
+use berth_model::{GpusPer, Peer, Refusal, RefusalCode, Shape};
+use berth_protocol::step::{Demand, StepNode, TaskSlot};
+use itertools::Itertools;
+
+/// Slurm's default for `MaxTasksPerNode`. It binds only where tasks outnumber CPUs.
+const MAX_OVERCOMMITTED_TASKS: u32 = 512;
+
+pub struct Allocation {
+    nodes: Vec<Node>,
+    cpus_per_task: u32,
+    gpus_per_task: Option<u32>,
+}
+
+struct Node {
+    name: String,
+    /// The job's own count.
+    tasks: u32,
+    /// Which are taken by steps.
+    cpus: Vec<bool>,
+    gpus: Vec<bool>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Misfit {
+    Busy,
+    Never(Refusal),
+}
+
+/// What a step may use of one node.
+struct Room<'a> {
+    position: usize,
+    node: &'a Node,
+    cpus: Vec<u32>,
+    gpus: Vec<u32>,
+    /// The most tasks.
+    capacity: u32,
+}
+
+impl Allocation {
+    pub fn new(shape: &Shape, peers: &[Peer]) -> Allocation {
+        let node = |Peer { name, share, .. }: &Peer| Node {
+            name: name.clone(),
+            tasks: share.tasks.max(1),
+            cpus: vec![false; share.resources.cpus as usize],
+            gpus: vec![false; share.resources.gpu_count() as usize],
+        };
+        Allocation {
+            nodes: peers.iter().map(node).collect(),
+            cpus_per_task: shape.cpus_per_task.unwrap_or(1),
+            gpus_per_task: shape.gpus.as_ref().filter(|(per, _)| *per == GpusPer::Task).map(|(_, group)| group.count),
+        }
+    }
+
+    pub fn mark(&mut self, nodes: &[StepNode], taken: bool) {
+        for (position, task) in nodes.iter().flat_map(|node| node.tasks.iter().map(|task| (node.position, task))) {
+            let node = &mut self.nodes[position as usize];
+            task.cpus.iter().for_each(|&cpu| node.cpus[cpu as usize] = taken);
+            task.gpus.iter().flatten().for_each(|&gpu| node.gpus[gpu as usize] = taken);
+        }
+    }
+
+    pub fn place(&self, demand: &Demand) -> Result<Vec<StepNode>, Misfit> {
+        let never = |code: RefusalCode, detail: String| Err(Misfit::Never(code.because(detail)));
+        if let Some(name) = demand.required_nodes.iter().find(|name| self.nodes.iter().all(|node| node.name != **name))
+        {
+            return never(RefusalCode::NoSuchConfiguration, format!("{name} is not one of the job's nodes"));
+        }
+        if let Some((least, _)) = demand.nodes.filter(|(least, _)| *least as usize > self.nodes.len()) {
+            return never(
+                RefusalCode::InvalidNodeCount,
+                format!("Only allocated {} nodes asked for {least}", self.nodes.len()),
+            );
+        }
+        match (self.fit(demand, demand.overlap), || self.fit(demand, true)) {
+            (Some(nodes), _) => Ok(nodes),
+            (None, when_idle) if when_idle().is_some() => Err(Misfit::Busy),
+            _ => {
+                let count = |of: fn(&Node) -> usize| self.nodes.iter().map(of).sum::<usize>();
+                let (cpus, gpus) = (count(|node| node.cpus.len()), count(|node| node.gpus.len()));
+                let detail = format!(
+                    "More processors requested than permitted: the job has {cpus} CPUs and {gpus} GPUs on {} nodes; \
+                     ask for less, or give the job more",
+                    self.nodes.len()
+                );
+                never(RefusalCode::NoSuchConfiguration, detail)
+            }
+        }
+    }
+
+    /// With `idle`, as if no other step ran.
+    fn fit(&self, demand: &Demand, idle: bool) -> Option<Vec<StepNode>> {
+        let cpus_each = demand.cpus_per_task.unwrap_or(self.cpus_per_task).max(1);
+        let gpus =
+            demand.gpus.or(self.gpus_per_task.map(|count| (GpusPer::Task, count))).filter(|(_, count)| *count > 0);
+        let is_required = |node: &Node| demand.required_nodes.contains(&node.name);
+        let usable = self.nodes.iter().enumerate().skip(demand.skip_nodes as usize);
+        let usable = usable.filter(|(_, node)| !demand.excluded_nodes.contains(&node.name)).collect_vec();
+        let room = |&(position, node): &(usize, _)| Room::of(position, node, idle, demand, cpus_each, gpus);
+        let mut rooms = usable.iter().map(room).filter(|room| room.capacity > 0).collect_vec();
+
+        let required = demand.required_nodes.len();
+        let (least, most) = match (demand.nodes, demand.tasks, demand.tasks_per_node) {
+            (Some((least, most)), ..) => (least as usize, most as usize),
+            _ if required > 0 => (required, required),
+            (None, Some(tasks), Some(each)) => (1, (tasks.div_ceil(each.max(1)) as usize).max(1)),
+            (None, Some(_), None) => (1, usable.len()),
+            (None, None, _) => (usable.len(), usable.len()),
+        };
+        let most = most.min(demand.tasks.unwrap_or(u32::MAX) as usize);
+        // With more nodes listed than wanted, the list is what to choose from.
+        if required >= most {
+            rooms.retain(|room| is_required(room.node));
+        }
+        let wanted_of_each = demand.tasks.unwrap_or(1).div_ceil(most.max(1) as u32);
+        rooms.sort_by_key(|room| (!is_required(room.node), Reverse(room.capacity.min(wanted_of_each))));
+        rooms.truncate(most);
+        rooms.sort_by_key(|room| room.position);
+        let has_required = rooms.iter().filter(|room| is_required(room.node)).count() == required.min(most);
+        if rooms.len() < least.min(most).max(1) || !has_required {
+            return None;
+        }
+
+        let usual = rooms.iter().map(|room| demand.tasks_per_node.unwrap_or(room.node.tasks)).collect_vec();
+        let total = demand.tasks.unwrap_or(usual.iter().fold(0, |sum, count| count.saturating_add(sum)));
+        let usual_fits = usual.iter().zip(&rooms).all(|(count, room)| *count <= room.capacity);
+        let counts = if usual_fits && usual.iter().sum::<u32>() == total {
+            usual
+        } else {
+            spread(total, rooms.iter().map(|room| room.capacity).collect())?
+        };
+        let gpu_counts = match gpus {
+            Some((GpusPer::Job, total)) => spread(total, rooms.iter().map(|room| room.gpus.len() as u32).collect())?,
+            Some((_, each)) => vec![each; rooms.len()],
+            None => vec![0; rooms.len()],
+        };
+        let nodes =
+            rooms.iter().zip(ranks(&counts, demand.cyclic)).zip(gpu_counts).map(|((room, ranks), gpu_count)| {
+                let slot = |(local, rank): (u32, u32)| {
+                    let first_gpu = if matches!(gpus, Some((GpusPer::Task, _))) { local * gpu_count } else { 0 };
+                    let take = |from: &[u32], first: u32, count: u32| {
+                        from.iter().copied().cycle().skip(first as usize).take(count as usize).collect()
+                    };
+                    let cpus = take(&room.cpus, local * cpus_each, cpus_each);
+                    TaskSlot { rank, cpus, gpus: gpus.map(|_| take(&room.gpus, first_gpu, gpu_count)) }
+                };
+                StepNode {
+                    name: room.node.name.clone(),
+                    position: room.position as u32,
+                    tasks: (0..).zip(ranks).map(slot).collect(),
+                }
+            });
+        Some(nodes.collect())
+    }
+}
+
+impl<'a> Room<'a> {
+    fn of(
+        position: usize,
+        node: &'a Node,
+        idle: bool,
+        demand: &Demand,
+        cpus_each: u32,
+        gpus: Option<(GpusPer, u32)>,
+    ) -> Room<'a> {
+        let free = |taken: &[bool]| {
+            (0..).zip(taken).filter(|(_, taken)| idle || !**taken).map(|(index, _)| index).collect_vec()
+        };
+        let (cpus, free_gpus) = (free(&node.cpus), free(&node.gpus));
+        let by_cpus = match cpus.len() as u32 / cpus_each {
+            fitting if demand.overcommit && fitting > 0 => fitting.max(MAX_OVERCOMMITTED_TASKS),
+            fitting => fitting,
+        };
+        let by_gpus = match gpus {
+            Some((GpusPer::Task, each)) => free_gpus.len() as u32 / each,
+            Some((GpusPer::Node, count)) if free_gpus.len() < count as usize => 0,
+            Some((GpusPer::Job, _)) if free_gpus.is_empty() => 0,
+            _ => u32::MAX,
+        };
+        let capacity = by_cpus.min(by_gpus).min(demand.tasks_per_node.unwrap_or(u32::MAX));
+        Room { position, node, cpus, gpus: free_gpus, capacity }
+    }
+}
+
+/// As evenly as the capacities allow.
+fn spread(total: u32, capacities: Vec<u32>) -> Option<Vec<u32>> {
+    let mut counts = vec![0; capacities.len()];
+    let mut turns = turns(&capacities);
+    for _ in 0..total {
+        counts[turns.next()?] += 1;
+    }
+    Some(counts)
+}
+
+/// Round after round, the index of each that has not yet had its count.
+fn turns(counts: &[u32]) -> impl Iterator<Item = usize> {
+    let rounds = 0..counts.iter().copied().max().unwrap_or(0);
+    rounds.flat_map(move |round| counts.iter().positions(move |&count| count > round))
+}
+
+fn ranks(counts: &[u32], cyclic: bool) -> Vec<Vec<u32>> {
+    let blocks = counts.iter().enumerate().flat_map(|(node, &count)| std::iter::repeat_n(node, count as usize));
+    let order = if cyclic { turns(counts).collect_vec() } else { blocks.collect() };
+    let mut ranks = vec![Vec::new(); counts.len()];
+    (0..).zip(order).for_each(|(rank, node)| ranks[node].push(rank));
+    ranks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nodes n1, n2 and so on, with their tasks, CPUs and GPUs.
+    fn job(nodes: &[(u32, usize, usize)]) -> Allocation {
+        let node = |(number, &(tasks, cpus, gpus))| Node {
+            name: format!("n{number}"),
+            tasks,
+            cpus: vec![false; cpus],
+            gpus: vec![false; gpus],
+        };
+        Allocation { nodes: (1..).zip(nodes).map(node).collect(), cpus_per_task: 1, gpus_per_task: None }
+    }
+
+    fn show(job: &Allocation, demand: Demand) -> String {
+        let node = |node: &StepNode| format!("{}:{}", node.name, node.tasks.iter().map(|task| task.rank).join(","));
+        match job.place(&demand) {
+            Ok(nodes) => nodes.iter().map(node).join(" "),
+            Err(Misfit::Busy) => "busy".into(),
+            Err(Misfit::Never(_)) => "never".into(),
+        }
+    }
+
+    fn tasks(count: u32) -> Demand {
+        Demand { tasks: Some(count), ..Demand::default() }
+    }
+
+    #[test]
+    fn what_a_step_leaves_out_follows_the_job() {
+        let job = job(&[(3, 3, 0), (1, 1, 0)]);
+        assert_eq!(show(&job, Demand::default()), "n1:0,1,2 n2:3");
+        assert_eq!(show(&job, Demand { cyclic: true, ..tasks(4) }), "n1:0,2,3 n2:1");
+        assert_eq!(show(&job, tasks(1)), "n1:0");
+        assert_eq!(show(&job, tasks(2)), "n1:0 n2:1");
+        assert_eq!(show(&job, Demand { tasks_per_node: Some(1), ..Demand::default() }), "n1:0 n2:1");
+        assert_eq!(show(&job, Demand { required_nodes: vec!["n2".into()], ..Demand::default() }), "n2:0");
+        assert_eq!(show(&job, Demand { excluded_nodes: vec!["n1".into()], ..Demand::default() }), "n2:0");
+        assert_eq!(show(&job, Demand { skip_nodes: 1, ..tasks(1) }), "n2:0");
+    }
+
+    #[test]
+    fn step_that_can_never_fit_is_refused() {
+        let job = job(&[(2, 2, 0), (2, 2, 0)]);
+        assert_eq!(show(&job, tasks(5)), "never");
+        assert_eq!(show(&job, tasks(u32::MAX)), "never");
+        assert_eq!(show(&job, Demand { overcommit: true, ..tasks(5) }), "n1:0,1,2 n2:3,4");
+        assert_eq!(show(&job, Demand { cpus_per_task: Some(3), ..tasks(1) }), "never");
+        assert_eq!(show(&job, Demand { nodes: Some((3, 3)), ..Demand::default() }), "never");
+        assert_eq!(show(&job, Demand { required_nodes: vec!["n9".into()], ..Demand::default() }), "never");
+        assert_eq!(show(&job, Demand { gpus: Some((GpusPer::Node, 1)), ..tasks(1) }), "never");
+    }
+
+    #[test]
+    fn concurrent_steps_get_their_own_cpus_and_gpus() {
+        let mut job = job(&[(2, 2, 2)]);
+        let demand = Demand { gpus: Some((GpusPer::Task, 1)), ..tasks(1) };
+        let first = job.place(&demand).unwrap();
+        job.mark(&first, true);
+        let second = job.place(&demand).unwrap();
+        job.mark(&second, true);
+        assert_eq!(second[0].tasks, [TaskSlot { rank: 0, cpus: vec![1], gpus: Some(vec![1]) }]);
+        assert_eq!(show(&job, tasks(1)), "busy");
+        assert_eq!(show(&job, Demand { overlap: true, ..tasks(2) }), "n1:0,1");
+        job.mark(&first, false);
+        assert_eq!(job.place(&demand), Ok(first));
+    }
+}

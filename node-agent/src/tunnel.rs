@@ -1,0 +1,241 @@
+//! Leading a client's connection to a supervisor, on this node or through another agent.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::Addr;
+use berth_model::{Answer, AttemptId, Identity, JobFilter, JobId, Query, Refusal, RefusalCode};
+use berth_protocol::frame::{FrameError, Reader, Writer};
+use berth_protocol::step::Visit;
+use berth_protocol::step_channel::Packet;
+use berth_protocol::tls::{Connection, Role, Tls};
+use berth_protocol::{Ask, Response};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::assignment::Greeting;
+use crate::attempts::{Attempts, Locate};
+use crate::relay::Relay;
+use crate::wire::{self, Wire};
+
+/// Between agents an empty frame is sent this often, because a host that dies closes nothing.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Tunnels {
+    tls: Tls,
+    relay: Rc<Relay>,
+    /// This node's name and attempts; `None` on a login host.
+    node: Option<(String, Addr<Attempts>)>,
+    /// Of other agents, by node. They spare a step that reconnects the need for a leader.
+    addresses: RefCell<HashMap<String, String>>,
+    /// Held while the leader is asked for addresses, so that a wide step asks once.
+    asking: Mutex<()>,
+}
+
+enum Next {
+    Supervisor(Wire),
+    Agent(Box<Connection>),
+}
+
+/// Which sides of a copy are connections between agents.
+#[derive(Clone, Copy, PartialEq)]
+enum Remote {
+    Neither,
+    Source,
+    Sink,
+}
+
+impl Tunnels {
+    pub fn new(tls: Tls, relay: Rc<Relay>, node: Option<(String, Addr<Attempts>)>) -> Tunnels {
+        Tunnels { tls, relay, node, addresses: RefCell::default(), asking: Mutex::new(()) }
+    }
+
+    /// For a client on this host. `taken` is called for each of its frames.
+    pub async fn open(
+        &self,
+        visit: Visit,
+        mut reader: Reader<impl AsyncRead + Unpin>,
+        mut writer: Writer<impl AsyncWrite + Unpin>,
+        taken: impl Fn(),
+    ) -> Result<(), FrameError> {
+        let client = (&mut reader, &mut writer);
+        match self.dial(visit).await {
+            Ok(Next::Supervisor(mut next)) => {
+                carry_client(client, (&mut next.reader, &mut next.writer), false, taken).await
+            }
+            Ok(Next::Agent(mut next)) => carry_client(client, (&mut next.reader, &mut next.writer), true, taken).await,
+            Err(refusal) => writer.send(&Packet::Refused(refusal)).await?,
+        }
+        Ok(())
+    }
+
+    /// Takes the tunnels of other agents.
+    pub async fn serve(self: Rc<Tunnels>, listener: TcpListener) {
+        loop {
+            let (socket, peer) = wire::accepted(|| listener.accept()).await;
+            let tunnels = self.clone();
+            actix::spawn(async move {
+                let served = async { tunnels.receive(tunnels.tls.accept(socket).await?).await };
+                if let Err(error) = served.await {
+                    tracing::debug!(%error, %peer, "a connection for a step has failed");
+                }
+            });
+        }
+    }
+
+    async fn receive(&self, Connection { mut reader, mut writer, .. }: Connection) -> Result<(), FrameError> {
+        let visit = timeout(SILENCE, reader.receive()).await.map_err(std::io::Error::from)??;
+        match self.enter(visit).await {
+            Ok(mut next) => tokio::select! {
+                () = copy(&mut reader, &mut next.writer, Remote::Source, || {}) => {}
+                () = copy(&mut next.reader, &mut writer, Remote::Sink, || {}) => {}
+            },
+            Err(refusal) => writer.send(&Packet::Refused(refusal)).await?,
+        }
+        Ok(())
+    }
+
+    async fn locate(&self, job: JobId, number: Option<u32>) -> Option<AttemptId> {
+        self.node.as_ref()?.1.send(Locate(job, number)).await.ok()?
+    }
+
+    async fn enter(&self, visit: Visit) -> Result<Wire, Refusal> {
+        let (job, resumed) = (visit.route.job, visit.route.resume.is_some());
+        let found = self.locate(job, visit.route.node.as_ref().map(|(_, number)| *number)).await;
+        let wire = match found {
+            Some(attempt) => Wire::connect(attempt, &Greeting::Visit(visit)).await.ok(),
+            None => None,
+        };
+        wire.ok_or_else(|| match resumed {
+            true => ended(job),
+            // A step can be quicker than its job's launch here.
+            false => RefusalCode::Unavailable.because(format!("job {job} is not running on the node")),
+        })
+    }
+
+    async fn dial(&self, mut visit: Visit) -> Result<Next, Refusal> {
+        let job = visit.route.job;
+        let node = match &visit.route.node {
+            Some((node, _)) => node.clone(),
+            None if self.locate(job, None).await.is_some() => return self.enter(visit).await.map(Next::Supervisor),
+            None => visit.route.node.insert(self.first_node(job).await?).0.clone(),
+        };
+        if self.node.as_ref().is_some_and(|(name, _)| *name == node) {
+            return self.enter(visit).await.map(Next::Supervisor);
+        }
+        if let Some(address) = self.known_address(&node)
+            && let Ok(next) = self.call_on(&node, &address, &visit).await
+        {
+            return Ok(next);
+        }
+        // The node may be new to us, may have moved, or may have failed and ended the job.
+        let stale = self.known_address(&node);
+        if stale.is_some() {
+            self.first_node(job).await?;
+        }
+        self.call_on(&node, &self.fresh_address(&node, stale).await?, &visit).await
+    }
+
+    async fn call_on(&self, node: &str, address: &str, visit: &Visit) -> Result<Next, Refusal> {
+        let call = async {
+            let mut connection = self.tls.connect(address, Role::Agent).await?;
+            connection.writer.send(visit).await.map(|()| Next::Agent(Box::new(connection)))
+        };
+        call.await.map_err(|error| {
+            RefusalCode::Unavailable.because(format!("cannot reach the agent of {node} at {address}: {error}"))
+        })
+    }
+
+    fn known_address(&self, node: &str) -> Option<String> {
+        self.addresses.borrow().get(node).cloned()
+    }
+
+    async fn fresh_address(&self, node: &str, stale: Option<String>) -> Result<String, Refusal> {
+        let _asking = self.asking.lock().await;
+        if self.known_address(node) == stale
+            && let Answer::Cluster { nodes, .. } = self.query(Query::Cluster).await?
+        {
+            let known = nodes
+                .iter()
+                .filter_map(|row| Some((row.node.def.name.clone(), row.node.agent.as_ref()?.address.clone())));
+            self.addresses.replace(known.collect());
+        }
+        self.known_address(node).ok_or_else(|| RefusalCode::InvalidNode.because(format!("{node} has no agent")))
+    }
+
+    /// With the number of the attempt that runs there.
+    async fn first_node(&self, job: JobId) -> Result<(String, u32), Refusal> {
+        let filter = Box::new(JobFilter { jobs: vec![job.into()], ..JobFilter::default() });
+        let Answer::Jobs(rows) = self.query(Query::Jobs { filter, with_steps: false }).await? else {
+            return Err(ended(job));
+        };
+        let row = rows.into_iter().find(|row| row.job.id == job);
+        let row = row.ok_or_else(|| RefusalCode::InvalidJob.because(format!("there is no job {job}")))?;
+        if row.job.is_pending() {
+            return Err(RefusalCode::StillPending.because(format!("job {job} has not started")));
+        }
+        let (node, address) = row.batch_host.filter(|_| row.job.end.is_none()).ok_or_else(|| ended(job))?;
+        self.addresses.borrow_mut().insert(node.clone(), address);
+        Ok((node, row.job.attempts))
+    }
+
+    /// As root, because `PrivateData` may hide nodes from the caller. The supervisor checks whose job it is.
+    async fn query(&self, query: Query) -> Result<Answer, Refusal> {
+        match self.relay.ask(Identity::root(), Ask::Query(query)).await? {
+            Response::Answer(answer) => Ok(answer),
+            _ => Err(RefusalCode::InvalidJob.because("give the id of one job, not of an array")),
+        }
+    }
+}
+
+pub fn ended(job: JobId) -> Refusal {
+    RefusalCode::AlreadyDone.because(format!("job {job} has ended"))
+}
+
+type Side<'a, R, W> = (&'a mut Reader<R>, &'a mut Writer<W>);
+
+async fn carry_client(
+    client: Side<'_, impl AsyncRead + Unpin, impl AsyncWrite + Unpin>,
+    next: Side<'_, impl AsyncRead + Unpin, impl AsyncWrite + Unpin>,
+    remote: bool,
+    taken: impl Fn(),
+) {
+    let (up, down) = if remote { (Remote::Sink, Remote::Source) } else { (Remote::Neither, Remote::Neither) };
+    let until_gone = async {
+        copy(client.0, next.1, up, taken).await;
+        // The supervisor closes when it has read this. Closing first could reset the connection and lose it.
+        let _ = next.1.send(&Packet::Gone).await;
+        tokio::time::sleep(SILENCE).await;
+    };
+    tokio::select! {
+        () = until_gone => {}
+        () = copy(next.0, client.1, down, || {}) => {}
+    }
+}
+
+/// Ends only with its source: a sink that has failed may still have frames for the other direction.
+async fn copy(
+    source: &mut Reader<impl AsyncRead + Unpin>,
+    sink: &mut Writer<impl AsyncWrite + Unpin>,
+    remote: Remote,
+    taken: impl Fn(),
+) {
+    let mut open = true;
+    loop {
+        let frame =
+            match timeout(if remote == Remote::Source { SILENCE } else { HEARTBEAT }, source.receive_bytes()).await {
+                Ok(Ok(frame)) => frame,
+                Err(_) if remote != Remote::Source => Default::default(),
+                _ => return,
+            };
+        taken();
+        if open && (!frame.is_empty() || remote == Remote::Sink) {
+            open = sink.send_bytes(&frame).await.is_ok();
+        }
+    }
+}
