@@ -281,6 +281,13 @@ impl Run {
     }
 }
 
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        if self.signal > 0 { 128 | self.signal } else { self.code }
+    }
+}
+
 impl Usage {
     /// Of two processes or nodes: times add up, and the peak is the higher one.
     pub fn and(self, other: Usage) -> Usage {

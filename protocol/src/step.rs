@@ -72,7 +72,7 @@ pub enum FromNode {
     },
     /// The node's tasks have reached a PMI barrier, with what they have put since the last.
     Barrier(Vec<(String, String)>),
-    /// A task has called `MPI_Abort` or left MPI unfinished, so the others would wait for ever. With its status.
+    /// A task has called `MPI_Abort` or failed in the middle of MPI, so the others would wait for ever. With its status.
     Abort(u8),
     /// The first node has given its tasks this signal, and the others are to get it too.
     Signal(i32),
@@ -193,12 +193,5 @@ pub struct Ending {
 impl Layout {
     pub fn task_count(&self) -> u32 {
         self.nodes.iter().map(|node| node.tasks.len() as u32).sum()
-    }
-}
-
-impl Ending {
-    /// As a shell reports it.
-    pub fn status(&self) -> u8 {
-        if self.exit.signal > 0 { 128 | self.exit.signal } else { self.exit.code }
     }
 }

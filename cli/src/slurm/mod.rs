@@ -12,12 +12,14 @@ pub(crate) mod manual;
 mod node_state;
 mod options;
 mod sacct;
+mod salloc;
 mod sbatch;
 mod scancel;
 mod scontrol;
 mod selection;
 mod sinfo;
 mod squeue;
+mod srun;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -48,8 +50,16 @@ struct Program {
     main: fn(Vec<OsString>) -> Outcome,
 }
 
-const PROGRAMS: &[&Program] =
-    &[&sacct::PROGRAM, &sbatch::PROGRAM, &scancel::PROGRAM, &scontrol::PROGRAM, &sinfo::PROGRAM, &squeue::PROGRAM];
+const PROGRAMS: &[&Program] = &[
+    &sacct::PROGRAM,
+    &salloc::PROGRAM,
+    &sbatch::PROGRAM,
+    &scancel::PROGRAM,
+    &scontrol::PROGRAM,
+    &sinfo::PROGRAM,
+    &squeue::PROGRAM,
+    &srun::PROGRAM,
+];
 
 /// The names that `berth` answers to.
 pub const COMMANDS: [&str; PROGRAMS.len()] = {

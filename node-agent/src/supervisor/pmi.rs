@@ -15,21 +15,21 @@ use tokio::sync::Notify;
 use super::session::Session;
 
 const MAX_LINE_BYTES: u64 = 4096;
-/// Of all that a node's ranks put between two barriers. They must fit in one frame.
-const MAX_PUT_BYTES: usize = 4 << 20;
+/// The store is outside the job's memory limit. A rank puts about a kilobyte.
+const MAX_STORED_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Pmi {
     store: RefCell<HashMap<String, String>>,
     unshared: RefCell<Vec<(String, String)>>,
-    unshared_bytes: Cell<usize>,
+    stored_bytes: Cell<usize>,
     at_barrier: Cell<usize>,
     released: Notify,
 }
 
 impl Pmi {
     pub fn release(&self, entries: Vec<(String, String)>) {
-        self.store.borrow_mut().extend(entries);
+        entries.into_iter().for_each(|(key, value)| _ = self.keep(key, value));
         self.released.notify_waiters();
     }
 
@@ -97,12 +97,16 @@ impl Pmi {
         active
     }
 
+    /// Says whether there was room.
+    fn keep(&self, key: String, value: String) -> bool {
+        self.stored_bytes.set(self.stored_bytes.get() + key.len() + value.len() + size_of::<[String; 2]>());
+        (self.stored_bytes.get() <= MAX_STORED_BYTES).then(|| self.store.borrow_mut().insert(key, value)).is_some()
+    }
+
     fn put(&self, key: &str, value: &str) -> String {
-        self.unshared_bytes.set(self.unshared_bytes.get() + key.len() + value.len() + size_of::<[String; 2]>());
-        if self.unshared_bytes.get() > MAX_PUT_BYTES {
+        if !self.keep(key.into(), value.into()) {
             return "put_result rc=-1 msg=too_much_data".into();
         }
-        self.store.borrow_mut().insert(key.into(), value.into());
         self.unshared.borrow_mut().push((key.into(), value.into()));
         "put_result rc=0 msg=success".into()
     }
@@ -120,7 +124,6 @@ impl Pmi {
         let released = self.released.notified();
         self.at_barrier.set((self.at_barrier.get() + 1) % local_ranks);
         if self.at_barrier.get() == 0 {
-            self.unshared_bytes.take();
             session.say(FromNode::Barrier(self.unshared.take())).await;
         }
         released.await;

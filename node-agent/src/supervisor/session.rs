@@ -38,6 +38,7 @@ pub struct Session {
     pub tasks: TaskGroup,
     /// The step that was placed for it here.
     pub step: Cell<Option<u32>>,
+    asked_for_place: Cell<bool>,
     holds: Cell<bool>,
 }
 
@@ -84,11 +85,16 @@ async fn run(attempt: Rc<Attempt>, id: Uuid, wire: Wire) {
     let (arrivals, later) = mpsc::unbounded_channel();
     attempt.sessions.open.send_modify(|open| drop(open.insert(id, arrivals)));
     let (channel, client, mut messages) = Channel::new();
-    let session =
-        Rc::new(Session { client, tasks: TaskGroup::default(), step: Cell::new(None), holds: Cell::new(false) });
+    let session = Rc::new(Session {
+        client,
+        tasks: TaskGroup::default(),
+        step: Cell::new(None),
+        asked_for_place: Cell::new(false),
+        holds: Cell::new(false),
+    });
     let obey = async {
         while let Some(message) = messages.recv().await {
-            obey(&attempt, &session, message);
+            obey(&attempt, &session, message).await;
         }
     };
     // The channel is dropped when the client has gone, which ends `obey` after the messages that it left.
@@ -136,7 +142,7 @@ async fn announce_stop(attempt: &Attempt, session: &Session) {
     std::future::pending().await
 }
 
-fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
+async fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
     match message {
         ToNode::Hold { lasting } => {
             session.holds.set(!lasting && attempt.assignment.launch.job.spec.interactive);
@@ -144,8 +150,9 @@ fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
             let variables = Environment::of_allocation(&attempt.assignment);
             let entries =
                 variables.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into());
-            session.mention(FromNode::Held(entries.collect()));
+            session.say(FromNode::Held(entries.collect())).await;
         }
+        ToNode::Place(_) if session.asked_for_place.replace(true) => {}
         ToNode::Place(demand) => drop(spawn_local(step::place(attempt.clone(), session.clone(), demand))),
         ToNode::Run(work) => drop(spawn_local(tasks::run(attempt.clone(), session.clone(), *work))),
         ToNode::Input(bytes) => session.tasks.offer_input(bytes),
@@ -156,7 +163,7 @@ fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
         ToNode::Barrier(entries) => session.tasks.pmi.release(entries),
         ToNode::Done(ending) => {
             attempt.steps.end(attempt, session, Some(ending));
-            session.mention(FromNode::Filed);
+            session.say(FromNode::Filed).await;
         }
     }
 }

@@ -22,7 +22,8 @@ impl End {
         }
         fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         [&ours, &theirs].into_iter().try_for_each(|end| fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop))?;
-        Ok((End(AsyncFd::new(ours)?), theirs))
+        // SAFETY: it owns the descriptor.
+        Ok((End(unsafe { AsyncFd::register(ours) }?), theirs))
     }
 
     pub fn pipe(task_reads: bool, owner: u32) -> io::Result<(End, OwnedFd)> {

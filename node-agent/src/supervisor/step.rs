@@ -127,7 +127,7 @@ pub async fn place(attempt: Rc<Attempt>, session: Rc<Session>, demand: Box<Deman
         if let Err(refusal) = admitted(&attempt).await.and_then(|()| steps.check_count()) {
             break FromNode::Refused(refusal);
         }
-        if session.client.is_closed() || session.step.get().is_some() {
+        if session.client.is_closed() {
             return;
         }
         let placed = steps.allocation.borrow().place(&demand);

@@ -254,8 +254,8 @@ async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, 
     }
     let out_of_memory = ended.exit != Default::default() && attempt.cgroup.memory_kills() > earlier_kills;
     let ending = Ending { exit: ended.exit, usage: ended.usage, out_of_memory, timed_out: false };
-    if left_mpi_early {
-        session.say(FromNode::Abort(ending.status())).await;
+    if left_mpi_early && ending.exit.status() != 0 {
+        session.say(FromNode::Abort(ending.exit.status())).await;
     }
     session.say(FromNode::Exited { rank, ending }).await;
 }

@@ -1,0 +1,118 @@
+//! A client's sessions with the nodes of a job. Each goes through the local agent, and reconnects after a break.
+
+use std::time::{Duration, Instant};
+
+use berth_model::{JobId, Refusal, RefusalCode};
+use berth_protocol::frame::{self, FrameError, MAX_FRAME_BYTES, Reader, Writer};
+use berth_protocol::local::{self, LocalRequest};
+use berth_protocol::step::{FromNode, Route, ToNode};
+use berth_protocol::step_channel::{Break, Channel, PATIENCE, Packet};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use uuid::Uuid;
+
+/// How long a node may take to be reached at all.
+const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// The link to the job's first node.
+pub const FIRST: usize = 0;
+
+pub type AgentConnection = (Reader<OwnedReadHalf>, Writer<OwnedWriteHalf>);
+/// A link's number with its next message. A refusal is its last.
+pub type Heard = (usize, Result<FromNode, Refusal>);
+
+pub struct Links {
+    job: JobId,
+    /// What a client says is bounded by what it hears, so sending never has to wait.
+    senders: Vec<mpsc::UnboundedSender<ToNode>>,
+    hear: mpsc::Sender<Heard>,
+    heard: mpsc::Receiver<Heard>,
+}
+
+impl Links {
+    pub fn to_first_node(job: JobId) -> Links {
+        let (hear, heard) = mpsc::channel(4);
+        let mut links = Links { job, senders: Vec::new(), hear, heard };
+        links.open(None);
+        links
+    }
+
+    /// `node` is a name and the attempt's number.
+    pub fn open(&mut self, node: Option<(String, u32)>) -> usize {
+        let route = Route { job: self.job, node, session: Uuid::new_v4(), resume: None };
+        let (link, hear) = (self.senders.len(), self.hear.clone());
+        let (sender, mut queue) = mpsc::unbounded_channel();
+        self.senders.push(sender);
+        let (channel, outgoing, mut incoming) = Channel::new();
+        spawn_local(async move {
+            while let Some(message) = queue.recv().await {
+                let _ = outgoing.send(message).await;
+            }
+        });
+        spawn_local(async move {
+            let pass_on = async {
+                while let Some(message) = incoming.recv().await {
+                    let _ = hear.send((link, Ok(message))).await;
+                }
+            };
+            let (refusal, ()) = tokio::join!(stay_connected(channel, route), pass_on);
+            let _ = hear.send((link, Err(refusal))).await;
+        });
+        link
+    }
+
+    pub fn send(&self, link: usize, message: ToNode) {
+        let _ = self.senders[link].send(message);
+    }
+
+    pub async fn next(&mut self) -> Heard {
+        self.heard.recv().await.expect("this holds a sender")
+    }
+}
+
+pub async fn ask_agent(request: &LocalRequest) -> Result<AgentConnection, FrameError> {
+    let (reader, writer) = UnixStream::connect(local::socket_path()).await?.into_split();
+    let (mut reader, mut writer) = (Reader::new(reader, MAX_FRAME_BYTES), Writer::new(writer));
+    frame::greet(&mut reader, &mut writer).await?;
+    writer.send(request).await?;
+    Ok((reader, writer))
+}
+
+async fn connect(route: &Route) -> Result<(AgentConnection, u64), Refusal> {
+    let opened = async {
+        let mut connection = ask_agent(&LocalRequest::Tunnel(route.clone())).await?;
+        connection.0.receive().await.map(|packet| (connection, packet))
+    };
+    match opened.await {
+        Ok((connection, Packet::Confirm(count))) => Ok((connection, count)),
+        Ok((_, Packet::Refused(refusal))) => Err(refusal),
+        Ok(_) => Err(crate::slurm::cluster::unexpected()),
+        Err(error) => {
+            let socket = local::socket_path();
+            Err(RefusalCode::Unavailable.because(format!("cannot talk to the agent at {}: {error}", socket.display())))
+        }
+    }
+}
+
+/// Returns why the node is out of reach for good.
+async fn stay_connected(mut channel: Channel<ToNode, FromNode>, mut route: Route) -> Refusal {
+    let (mut deadline, mut pause) = (Instant::now() + FIRST_PATIENCE, FIRST_PAUSE);
+    loop {
+        match connect(&route).await {
+            Ok(((mut reader, mut writer), their_count)) => {
+                if let Break::Gone = channel.carry(&mut reader, &mut writer, their_count).await {
+                    return crate::slurm::cluster::unexpected();
+                }
+                route.resume = Some(channel.received());
+                (deadline, pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+            }
+            Err(refusal) if refusal.code != RefusalCode::Unavailable || Instant::now() > deadline => return refusal,
+            Err(_) => pause = (pause * 2).min(LONGEST_PAUSE),
+        }
+        tokio::time::sleep(pause).await;
+    }
+}

@@ -1,0 +1,58 @@
+//! The signals that an interactive client acts on, and the runtime that it waits in.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use nix::libc::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::LocalSet;
+
+use crate::slurm::console::{Failure, Outcome};
+
+pub struct Signals(Vec<(i32, Signal)>);
+
+pub fn run_with_signals(body: impl AsyncFnOnce(&mut Signals) -> Outcome) -> Outcome {
+    let failed = |error| Failure::error(format_args!("cannot start: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    LocalSet::new().block_on(&runtime, async {
+        let wanted =
+            [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().filter(|&n| !is_ignored(n));
+        let streams = wanted.map(|number| Ok((number, signal(SignalKind::from_raw(number))?)));
+        body(&mut Signals(streams.collect::<Result<_, _>>().map_err(failed)?)).await
+    })
+}
+
+/// As under `nohup`.
+fn is_ignored(number: i32) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(number, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+impl Signals {
+    pub async fn next(&mut self) -> i32 {
+        poll_fn(|cx| {
+            let arrived =
+                self.0.iter_mut().find_map(|(number, stream)| stream.poll_recv(cx).is_ready().then_some(*number));
+            arrived.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// The next signal that means "give up".
+    pub async fn fatal(&mut self) -> i32 {
+        loop {
+            if let number @ (SIGHUP | SIGINT | SIGQUIT | SIGTERM) = self.next().await {
+                return number;
+            }
+        }
+    }
+}
+
+/// Such as `Terminated`.
+pub fn describe(number: u8) -> String {
+    // SAFETY: the call returns a string, which is copied before the next.
+    unsafe { std::ffi::CStr::from_ptr(libc::strsignal(number.into())) }.to_string_lossy().into_owned()
+}
