@@ -36,8 +36,10 @@ pub struct CalendarArgs {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Cell {
-    reservation: Option<char>,
+struct Cell<'a> {
+    reservation: Option<(char, &'a [Window])>,
+    /// A job is there during the reservation, and not merely just before or after it.
+    used: bool,
     running: bool,
     planned: bool,
 }
@@ -69,20 +71,24 @@ fn draw(chart: &Chart, zone: &TimeZone) -> Vec<String> {
     let mut grid = vec![[Cell::default(); COLUMNS]; chart.nodes.len()];
     let mut letters = ('a'..='z').chain(std::iter::repeat('*'));
     let mut legend = Vec::new();
-    for bar in chart
-        .bars()
-        .iter()
-        .filter(|bar| !bar.rows.is_empty() || matches!(bar.holder, Holder::Reservation(row) if row.nodes.is_empty()))
-    {
+    let bars = chart.bars();
+    for bar in &bars {
+        if bar.rows.is_empty() && !matches!(bar.holder, Holder::Reservation(row) if row.nodes.is_empty()) {
+            continue;
+        }
         let letter = matches!(bar.holder, Holder::Reservation(_)).then(|| letters.next()).flatten();
         legend.extend(letter.and_then(|letter| describe(letter, bar, zone)));
         let touched = bar.windows.iter().flat_map(|&window| columns(window, chart.window)).dedup().collect_vec();
         for (row, &column) in bar.rows.iter().cloned().flatten().cartesian_product(&touched) {
             let cell = &mut grid[row][column];
-            match bar.holder {
-                Holder::Reservation(_) => cell.reservation = cell.reservation.or(letter),
-                Holder::Running(_) => cell.running = true,
-                Holder::Planned(_) => cell.planned = true,
+            match letter {
+                Some(letter) => cell.reservation = cell.reservation.or(Some((letter, &bar.windows[..]))),
+                None => {
+                    let reserved = cell.reservation.map_or(&[][..], |(_, windows)| windows);
+                    cell.used |= reserved.iter().any(|window| window.overlaps(bar.windows[0]));
+                    cell.running |= matches!(bar.holder, Holder::Running(_));
+                    cell.planned |= matches!(bar.holder, Holder::Planned(_));
+                }
             }
         }
     }
@@ -140,11 +146,11 @@ fn describe(letter: char, bar: &Bar, zone: &TimeZone) -> Option<String> {
     ))
 }
 
-impl Cell {
+impl Cell<'_> {
     fn symbol(self, in_service: bool) -> char {
         match self.reservation {
-            Some(letter) if self.running || self.planned => letter.to_ascii_uppercase(),
-            Some(letter) => letter,
+            Some((letter, _)) if self.used => letter.to_ascii_uppercase(),
+            Some((letter, _)) => letter,
             None if self.running => '#',
             None if self.planned => '+',
             None if in_service => '.',

@@ -36,6 +36,7 @@ impl Entry {
 
 pub fn read(text: &str) -> anyhow::Result<Vec<Entry>> {
     ensure!(!text.contains('\0'), "it is binary or UTF-16; save it as UTF-8 text");
+    ensure!(!text.trim().is_empty(), "it is empty; did the scontrol that made it fail?");
     let mut entries: Vec<Entry> = Vec::new();
     for (line, text) in (1..).zip(text.replace('\u{feff}', "").replace("\r\n", "\n").split(['\n', '\r'])) {
         if text.trim_start().starts_with('#') || text.trim() == "No reservations in the system" {
@@ -49,6 +50,9 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Entry>> {
             };
             match (word.split_once('=').and_then(known), entries.last_mut()) {
                 (Some(field @ ("ReservationName", _)), _) => entries.push(Entry { line, fields: vec![field] }),
+                (Some(("StartTime", _)), Some(entry)) if entry.get("StartTime").is_some() => {
+                    bail!("line {line} describes a reservation, but ReservationName= is missing")
+                }
                 (Some(field), Some(entry)) => entry.fields.push(field),
                 (None, Some(entry)) if position > 0 => entry.fields.iter_mut().rev().take(1).for_each(|f| f.1 += word),
                 _ => bail!(

@@ -41,8 +41,8 @@ struct Setting {
 pub fn run(args: ImportArgs) -> anyhow::Result<()> {
     let entries = read(&args.file).and_then(|bytes| listing::read(&String::from_utf8_lossy(&bytes)));
     let mut entries = entries.with_context(|| args.file.display().to_string())?;
-    // These may be laid over the others, but not the others over them.
-    entries.sort_by_key(|entry| (entry.has_flag("MAINT"), entry.has_flag("OVERLAP")));
+    // MAINT and OVERLAP may be laid over the others, but not the others over them. Those by count take what is left.
+    entries.sort_by_key(|entry| (entry.has_flag("MAINT"), entry.has_flag("OVERLAP"), !entry.has_flag("SPEC_NODES")));
 
     let mut client = Client::from_env()?;
     let nodes = ask::nodes(&mut client)?;
@@ -237,5 +237,6 @@ ReservationName=over StartTime=2026-01-01T08:00:00 EndTime=2026-01-01T09:00:00 N
     fn other_text_is_refused_with_its_line() {
         let error = listing::read("\nRESV_NAME STATE").err().unwrap().to_string();
         assert!(error.starts_with("line 2 ") && error.contains("RESV_NAME"), "{error}");
+        assert!(listing::read(&LISTING.replace("ReservationName=cores", "")).is_err() && listing::read("\n").is_err());
     }
 }

@@ -156,16 +156,19 @@ export class Chart {
         }
       }
     }
+    const margin = this.rowHeight / 10;
     for (const [row, jobs] of jobsByRow) {
-      const laneEnds = [];
+      let laneEnds = [];
       for (const box of jobs.sort((a, b) => a.start - b.start)) {
+        if (laneEnds.every((end) => end <= box.start)) laneEnds = [];
         const free = laneEnds.findIndex((end) => end <= box.start);
-        box.lane = free < 0 ? laneEnds.length : free;
+        Object.assign(box, { laneEnds, lane: free < 0 ? laneEnds.length : free });
         laneEnds[box.lane] = box.end;
       }
-      const margin = this.rowHeight / 10;
-      const h = (this.rowHeight - 2 * margin) / laneEnds.length;
-      jobs.forEach((box) => boxes.push({ ...box, y: this.y(row) + margin + box.lane * h, h }));
+      for (const box of jobs) {
+        const h = (this.rowHeight - 2 * margin) / box.laneEnds.length;
+        boxes.push({ ...box, y: this.y(row) + margin + box.lane * h, h });
+      }
     }
     return boxes;
   }

@@ -29,7 +29,12 @@ pub fn fetch(client: &mut Client, hours: u16) -> anyhow::Result<Value> {
         "bars": chart.bars().iter().map(bar).collect_vec(),
         "jobs": jobs.map(|row| job(row)).collect_vec(),
         "reservations": chart.reservations.iter().take(TABLE_ROWS).map(reservation).collect_vec(),
-        "counts": { "running": running.len(), "pending": pending.len(), "reservations": chart.reservations.len() },
+        "counts": {
+            "running": running.len(),
+            "pending": pending.iter().map(|row| row.job.task_count()).sum::<u64>(),
+            "jobs": chart.jobs.len(),
+            "reservations": chart.reservations.len(),
+        },
     }))
 }
 

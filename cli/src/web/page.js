@@ -28,7 +28,7 @@ async function ask(path, parameters) {
 const address = (subject, name) => "#" + new URLSearchParams({ subject, name });
 const selection = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const select = (subject, name) => (location.hash = address(subject, name));
-const chart = new Chart(byId("chart"), select, (zoomed) => (byId("all-nodes").hidden = !zoomed));
+const chart = new Chart(byId("chart"), select, (zoomed) => (byId("all-nodes").disabled = !zoomed));
 
 function fillTable(id, subject, rows, total) {
   const row = ([name, ...cells]) => {
@@ -43,7 +43,7 @@ function fillTable(id, subject, rows, total) {
 }
 
 function show(data) {
-  const { running, pending, reservations } = data.counts;
+  const { running, pending, jobs, reservations } = data.counts;
   byId("cluster").textContent = data.cluster.cluster_name;
   byId("summary").textContent = `${data.nodes.length} nodes, ${running} running, ${pending} pending, at ${date(data.now)}`;
   const controller = ({ name, role, responding, address }) =>
@@ -52,7 +52,7 @@ function show(data) {
   const reservation = (r) => [r.name, r.state, date(r.window[0]), date(r.window[1]), r.nodes, r.flags];
   fillTable("reservations", "reservation", data.reservations.map(reservation), reservations);
   const job = (j) => [j.id, j.name, j.user, j.state, date(j.start), j.limit, j.where];
-  fillTable("jobs", "job", data.jobs.map(job), running + pending);
+  fillTable("jobs", "job", data.jobs.map(job), jobs);
   document.querySelector("main").hidden = false;
   chart.show(data);
 }
