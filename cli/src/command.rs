@@ -11,7 +11,7 @@ use berth_model::text::printable;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::{backup, calendar, check, import, init, local, members, slurm, status, usage, web, why};
+use crate::{backup, calendar, check, import, init, local, members, simulate, slurm, status, usage, web, why};
 
 /// A replicated batch scheduler for HPC clusters that speaks Slurm's commands
 #[derive(Parser)]
@@ -45,6 +45,8 @@ pub enum Berth {
     Check(check::CheckArgs),
     /// Create the reservations that Slurm's `scontrol -o show reservation` lists
     Import(import::ImportArgs),
+    /// Run the scheduler over a workload trace, on a virtual clock
+    Simulate(simulate::SimulateArgs),
     /// Print completions of berth and the Slurm commands for a shell
     #[command(after_help = "Example:\n  source <(berth completions bash)")]
     Completions { shell: Shell },
@@ -75,6 +77,7 @@ pub fn run(args: Vec<OsString>) -> ExitCode {
         Berth::Usage(args) => usage::run(args),
         Berth::Web(args) => web::run(args),
         Berth::Import(args) => import::run(args),
+        Berth::Simulate(args) => simulate::run(args),
         Berth::Completions { shell } => completions(shell),
         Berth::Manual { dir } => manual(&dir),
         Berth::Init(args) => init::run(args),

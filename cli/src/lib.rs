@@ -10,6 +10,7 @@ mod import;
 mod init;
 mod local;
 mod members;
+mod simulate;
 pub mod slurm;
 mod status;
 mod usage;

@@ -2,6 +2,8 @@
 //!
 //! [`Core`] is the way in. Nothing here does I/O or reads a clock, so a year of cluster life runs in a unit test.
 
+pub mod simulation;
+
 mod access;
 mod alarms;
 mod configure;

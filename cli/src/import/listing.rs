@@ -38,7 +38,7 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Entry>> {
     ensure!(!text.contains('\0'), "it is binary or UTF-16; save it as UTF-8 text");
     ensure!(!text.trim().is_empty(), "it is empty; did the scontrol that made it fail?");
     let mut entries: Vec<Entry> = Vec::new();
-    for (line, text) in (1..).zip(text.replace('\u{feff}', "").replace("\r\n", "\n").split(['\n', '\r'])) {
+    for (line, text) in berth_model::text::saved_lines(text) {
         if text.trim_start().starts_with('#') || text.trim() == "No reservations in the system" {
             continue;
         }

@@ -84,3 +84,9 @@ fn strip_prefix_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 
 #[cfg(test)]
 mod tests;
+
+/// The numbered lines of a file, whichever line ends it has, and without byte-order marks.
+pub fn saved_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.split("\r\n").flat_map(|part| part.split(['\n', '\r']));
+    (1..).zip(lines.map(|line| line.trim_start_matches('\u{feff}')))
+}

@@ -240,6 +240,7 @@ fn check_shape(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
         state,
         calendar: &ledger.calendar,
         bookings: &bookings,
+        outsiders: &bookings,
         usable: &state.in_service,
         unready: &unready,
         now: ledger.now,

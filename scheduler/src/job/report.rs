@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_model::{End, Event, Finish, Job, NodeId, Order, Outcome, Report, SharePhase, Stop, Time};
+use berth_model::{End, Event, Finish, Job, NodeId, Order, Outcome, Report, SharePhase, Time};
 
 use super::end::{conclude, ending, fail_on_node};
 use super::{dependency, orders};
@@ -32,10 +32,7 @@ pub fn hear(ledger: &mut Ledger, node: NodeId, report: Report) -> Heard {
     }
     match (report.released, position) {
         (Some(_), _) => ledger.order(node, Order::Forget(attempt)),
-        (None, None) => {
-            ledger.order(node, Order::Terminate { attempt, why: Stop::NodeFailure });
-            return Heard::Stray;
-        }
+        (None, None) => return Heard::Stray,
         (None, Some(_)) => {}
     }
     Heard::Expected

@@ -74,16 +74,18 @@ impl Links {
     }
 
     pub fn abandon(&mut self, ledger: &mut Ledger, node: NodeId, attempt: AttemptId) {
-        self.strays.insert((node, attempt));
-        ledger.order(node, Order::Terminate { attempt, why: Stop::NodeFailure });
+        // Once for each connection: the agent answers the order with a report, which would bring the order again.
+        if self.strays.insert((node, attempt)) {
+            ledger.order(node, Order::Terminate { attempt, why: Stop::NodeFailure });
+        }
     }
 
     pub fn hear(&mut self, ledger: &mut Ledger, node: NodeId, report: Report) {
-        let key = (node, report.attempt);
+        let attempt = report.attempt;
         match job::hear(ledger, node, report) {
-            Heard::Stray => self.strays.insert(key),
-            Heard::Expected => self.strays.remove(&key),
-        };
+            Heard::Stray => self.abandon(ledger, node, attempt),
+            Heard::Expected => _ = self.strays.remove(&(node, attempt)),
+        }
     }
 
     /// Reconciles the node's jobs with what its agent has.

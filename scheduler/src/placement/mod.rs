@@ -29,6 +29,8 @@ pub struct Scene<'a> {
     pub state: &'a State,
     pub calendar: &'a Calendar,
     pub bookings: &'a Bookings,
+    /// Running jobs outside reservations alone: the machine as it would be with no reservations and no queue.
+    pub outsiders: &'a Bookings,
     /// The nodes that jobs may be planned on.
     pub usable: &'a NodeSet,
     /// Those of them that can take no job just now, but should soon.

@@ -77,8 +77,15 @@ impl Scene<'_> {
         if self.could_ever_run(job) == Some(false) { Obstacle::Impossible } else { Obstacle::NodesOut }
     }
 
-    /// The occurrences without which the job would start now, soonest first. Empty if it would not start even then.
-    pub fn reservations_in_the_way(&self, job: &Job) -> Vec<(ReservationId, Window)> {
+    /// The occurrences that keep the job from what no outsider is using now, soonest first.
+    pub fn reservations_holding_up(&self, job: &Job) -> Vec<(ReservationId, Window)> {
+        let no_nodes = NodeSet::default();
+        let scene = Scene { bookings: self.outsiders, unready: &no_nodes, ..*self };
+        if scene.can_start_now(job) { Vec::new() } else { scene.reservations_in_the_way(job) }
+    }
+
+    /// The occurrences without which the job would start now. Empty if it would not start even then.
+    fn reservations_in_the_way(&self, job: &Job) -> Vec<(ReservationId, Window)> {
         let unreserved = Calendar::default();
         let routes = route::routes(self, job).unwrap_or_default();
         let found = routes.iter().rev().find_map(|route| {

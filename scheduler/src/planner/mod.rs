@@ -38,6 +38,8 @@ const MAX_REPLAN_PAUSE: Span = Span::seconds(5);
 pub struct Planner {
     /// What running jobs hold.
     running: Bookings,
+    /// What those of them hold that run outside reservations.
+    outsiders: Bookings,
     booked: HashMap<JobId, Booking>,
     /// When each running job's booking runs out.
     expiries: Alarms<JobId>,
@@ -153,7 +155,16 @@ impl Planner {
 
     fn scene<'a>(&'a self, ledger: &'a Ledger, bookings: &'a Bookings) -> Scene<'a> {
         let (state, calendar, now) = (&ledger.state, &ledger.calendar, ledger.now);
-        Scene { state, calendar, bookings, usable: &state.in_service, unready: &self.unready, now, work: &self.work }
+        Scene {
+            state,
+            calendar,
+            bookings,
+            outsiders: &self.outsiders,
+            usable: &state.in_service,
+            unready: &self.unready,
+            now,
+            work: &self.work,
+        }
     }
 
     /// Works on the draft for one slice, and adopts it when it is complete.

@@ -76,6 +76,8 @@ impl Planner {
             }),
             _ => self.queue.remove(id),
         };
+        // With the same request, it may still have lost its last chance in an occurrence.
+        self.changed |= pending.as_ref().is_some_and(|job| !job.spec.reservations.is_empty()) && !moved;
         if moved {
             let mut had_verdict = false;
             self.each_plan(in_use, |plan| had_verdict |= plan.drop_job(id).is_some());
@@ -114,6 +116,9 @@ impl Planner {
             new.iter().for_each(|new| bookings.add(new));
         };
         change(&mut self.running);
+        if old.iter().chain(&new).all(|booking| booking.within.is_none()) {
+            change(&mut self.outsiders);
+        }
         self.each_plan(in_use, |plan| change(&mut plan.bookings));
         if let Some(old) = old {
             self.changed = true;

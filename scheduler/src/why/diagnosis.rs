@@ -33,7 +33,7 @@ pub fn reservation_warning(ledger: &mut Ledger, planner: &mut Planner, job: &Job
     }
     let diagnosis = planner.with_scene_for(ledger, job, |scene| {
         let held_up = !scene.can_start_now(job)
-            && (!scene.reservations_in_the_way(job).is_empty()
+            && (!scene.reservations_holding_up(job).is_empty()
                 || matches!(scene.obstacle(job, false), Obstacle::Reserved { .. }));
         held_up.then(|| Diagnosis::of(scene, job))
     })?;
@@ -57,7 +57,7 @@ impl Diagnosis {
         let obstacle = scene.obstacle(job, false);
         let reservations = match &obstacle {
             Obstacle::Reserved { by, .. } => by.clone(),
-            Obstacle::Busy | Obstacle::Licenses => scene.reservations_in_the_way(job),
+            Obstacle::Busy | Obstacle::Licenses => scene.reservations_holding_up(job),
             _ => Vec::new(),
         };
         Diagnosis { job: job.id, obstacle, reservations, placement, limit_to_start_now: limit_to_start_now(scene, job) }

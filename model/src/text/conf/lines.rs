@@ -81,18 +81,17 @@ impl Lexer<'_> {
 }
 
 /// Lines without their comments, joined where they end in a backslash, each with the number of its first part.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
+pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continued = false;
-    for (index, raw) in text.split(['\n', '\r']).enumerate() {
+    for (number, raw) in crate::text::saved_lines(text) {
         let comment = raw.match_indices('#').find(|(at, _)| !raw[..*at].ends_with('\\'));
         let code = raw[..comment.map_or(raw.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
         let part = code.strip_suffix('\\').unwrap_or(&code);
         match lines.last_mut() {
             Some((_, line)) if continued && line.ends_with(',') => line.push_str(part.trim_start()),
             Some((_, line)) if continued => line.push_str(part),
-            _ => lines.push((index + 1, part.into())),
+            _ => lines.push((number, part.into())),
         }
         continued = code.ends_with('\\');
     }

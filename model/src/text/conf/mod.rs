@@ -17,7 +17,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 pub use finding::{Finding, Place, Verdict};
-pub use lines::ReadFile;
+pub use lines::{ReadFile, logical_lines};
 pub use nodes::gpu_groups;
 pub use partitions::set_partition_key;
 

@@ -1,0 +1,6 @@
+//! The scheduler's rules, tested on the virtual clock.
+
+mod five_cases;
+mod jobs;
+mod reservations;
+mod site;
