@@ -106,11 +106,13 @@ impl Host {
 }
 
 impl Site {
-    /// The controllers that have something to enforce. Pretend nodes skip the rest, and their cost.
-    pub fn hierarchies(&self) -> Hierarchies {
+    /// The controllers that have something to enforce. A pretend node holds a job only to memory that was asked for.
+    pub fn hierarchies(&self, launch: &Launch) -> Hierarchies {
         let (found, real) = (self.host.cgroups.clone(), !self.config.pretend_resources);
         Hierarchies {
-            memory: found.memory.filter(|_| real || self.config.schedule_memory),
+            memory: found
+                .memory
+                .filter(|_| real || (self.config.schedule_memory && launch.job.spec.shape.memory.is_some())),
             cpuset: found.cpuset.filter(|_| real),
             devices: found.devices.filter(|_| !self.gpu_files.is_empty()),
         }

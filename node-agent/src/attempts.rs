@@ -102,7 +102,7 @@ impl Attempts {
             first_node: launch.position == 0,
             cpus: cpus.clone(),
             boot: self.hardware.boot.clone(),
-            cgroups: site.hierarchies(),
+            cgroups: site.hierarchies(&launch),
         };
         tracing::debug!(attempt = %launch.attempt, user = launch.job.owner.user, "launching");
         let (launcher, users, launched, marker) =
@@ -252,7 +252,7 @@ impl Handler<Linked> for Attempts {
         let Welcome { cluster_name, config, node, .. } = *welcome;
         let gpu_files = node.map(|node| node.gpu_files).unwrap_or_default();
         let site = Site { host: self.host.clone(), cluster_name, config, gpu_files };
-        if self.site.borrow().is_none() && !site.config.pretend_resources && site.hierarchies().memory.is_none() {
+        if self.site.borrow().is_none() && !site.config.pretend_resources && self.host.cgroups.memory.is_none() {
             tracing::warn!("no cgroups can be made here, so jobs are not held to their memory and GPUs");
         }
         self.site.send_replace(Some(Arc::new(site)));

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::device_filter;
 
 /// Under v2 a group with processes cannot hand controllers down, so jobs cannot go under the agent's own group.
-const UNIFIED_PARENT: &str = "berth.slice";
+const UNIFIED_PARENT: &str = "berth";
 
 /// Where each controller's groups are made; `None` for one that the agent cannot use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,9 +47,10 @@ impl Hierarchies {
         let (mounts, own) = (read("/proc/self/mountinfo".as_ref()), read("/proc/self/cgroup".as_ref()));
         let find = |controller| {
             let (mount, parent) = locate(controller, &mounts, &own)?;
-            let offered = !parent.unified
-                || controller == "devices"
-                || read(&mount.join("cgroup.controllers")).split_whitespace().contains(&controller);
+            // A container's root is no true root: while it has processes, it cannot hand controllers down.
+            let occupied = || mount.join("cgroup.type").exists() && !read(&mount.join("cgroup.procs")).is_empty();
+            let listed = || read(&mount.join("cgroup.controllers")).split_whitespace().contains(&controller);
+            let offered = !parent.unified || controller == "devices" || (listed() && !occupied());
             let existing = if parent.unified { &mount } else { &parent.dir };
             (offered && access(existing, AccessFlags::W_OK).is_ok()).then_some(parent)
         };
@@ -205,7 +206,7 @@ mod tests {
     fn controller_is_found_in_the_hierarchy_that_has_it() {
         let own = "4:memory:/pod/agent\n0::/system.slice/berth-agent.service\n";
         let parent = |controller, mounts: &str| locate(controller, mounts, own).map(|(_, parent)| parent);
-        let unified = Parent { dir: "/sys/fs/cgroup/berth.slice".into(), unified: true };
+        let unified = Parent { dir: "/sys/fs/cgroup/berth".into(), unified: true };
         let both = [UNIFIED, LEGACY].concat();
         assert_eq!(parent("memory", UNIFIED), Some(unified.clone()));
         assert_eq!(parent("memory", &both), Some(Parent { dir: "/sys/fs/cgroup/memory/agent".into(), unified: false }));

@@ -28,6 +28,7 @@ mod tunnel;
 mod users;
 mod wire;
 
+use std::mem::ManuallyDrop;
 use std::path::absolute;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -102,7 +103,8 @@ fn run(options: Options) -> anyhow::Result<()> {
     // Before the limit is raised, so that jobs get the one that the agent was given.
     let forker = (!options.login).then(Forker::start).transpose().context("cannot start the supervisors' parent")?;
     process::raise_file_limit()?;
-    actix::System::new().block_on(serve(options, Arc::new(host), tls, forker))
+    // Dropping it would wait for a health check or a user look-up that hangs.
+    ManuallyDrop::new(actix::System::new()).block_on(serve(options, Arc::new(host), tls, forker))
 }
 
 async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forker>) -> anyhow::Result<()> {
@@ -126,7 +128,7 @@ async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forke
         actix::spawn(health::check_health(sites));
         visitors = Some(peers);
     }
-    let sole_user = Some(Uid::effective()).filter(|user| !user.is_root() && attempts.is_some());
+    let sole_user = Some(Uid::effective()).filter(|user| !user.is_root());
     let search = Rc::new(Search::new(tls.clone(), options.controllers, attempts.clone())?);
     let relay = Rc::new(Relay::new(Link::new(search.clone()).start(), search));
     let tunnels =

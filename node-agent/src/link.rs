@@ -80,7 +80,7 @@ impl Actor for Link {
             loop {
                 let (connection, welcome) = search.find_leader().await;
                 let error = converse(connection, welcome, &link, search.attempts.as_ref()).await;
-                search.lost(&error);
+                tracing::warn!(%error, "lost the leader");
                 link.do_send(Event::Lost);
             }
         });

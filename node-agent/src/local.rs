@@ -34,7 +34,7 @@ pub struct Desk {
     pub users: Rc<Users>,
     pub relay: Rc<Relay>,
     pub tunnels: Rc<Tunnels>,
-    /// The only user whose jobs can run, on a compute node whose agent is not root.
+    /// The only user whose jobs can run, if the agent is not root.
     pub sole_user: Option<Uid>,
 }
 

@@ -1,11 +1,11 @@
 //! Finding the leader.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use actix::Addr;
 use anyhow::{Context, bail};
-use berth_protocol::frame::FrameError;
 use berth_protocol::link::{Hello, Lineage, VERDICT_TIMEOUT, Verdict, Welcome};
 use berth_protocol::tls::{Connection, Role, Tls};
 use tokio::sync::{Mutex, watch};
@@ -29,12 +29,12 @@ pub struct Search {
     urgent: watch::Sender<bool>,
     /// Two addresses may lead to one controller, and a second hello would displace the first.
     floor: Mutex<()>,
-    /// What stands in the way, for commands that give up.
-    obstacle: RefCell<Option<Obstacle>>,
+    /// What stood in the way at each address when it was last asked, for commands that give up.
+    obstacles: RefCell<BTreeMap<String, Obstacle>>,
 }
 
-/// The later variants say more, and are not replaced by earlier ones.
-#[derive(Clone, PartialEq, PartialOrd)]
+/// The later variants say more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Obstacle {
     Unreachable(String),
     NoLeader,
@@ -55,7 +55,7 @@ impl Search {
             newest: Cell::new(spool::load(NEWEST_LEADER_FILE)?),
             urgent: watch::Sender::new(false),
             floor: Mutex::new(()),
-            obstacle: RefCell::new(None),
+            obstacles: RefCell::default(),
         })
     }
 
@@ -63,13 +63,9 @@ impl Search {
         self.urgent.send_if_modified(|was| std::mem::replace(was, urgent) != urgent);
     }
 
-    pub fn lost(&self, error: &FrameError) {
-        tracing::warn!(%error, "lost the leader");
-    }
-
     /// Why a call has had no answer.
     pub fn cause(&self) -> String {
-        match &*self.obstacle.borrow() {
+        match self.obstacles.borrow().values().max() {
             None => "the leader did not answer in time".into(),
             Some(Obstacle::Unreachable(cause)) => format!("no controller can be reached ({cause})"),
             Some(Obstacle::NoLeader) => {
@@ -83,7 +79,7 @@ impl Search {
     pub async fn find_leader(&self) -> (Connection, Box<Welcome>) {
         let tries = self.controllers.iter().map(|address| Box::pin(self.keep_asking(address)));
         let (found, ..) = futures_util::future::select_all(tries).await;
-        self.obstacle.take();
+        self.obstacles.take();
         found
     }
 
@@ -98,8 +94,8 @@ impl Search {
             }
             match answer {
                 Ok(found) => return found,
-                Err(Miss::Elsewhere(_)) => self.note(Obstacle::NoLeader),
-                Err(Miss::Blocked(obstacle)) => self.note(obstacle),
+                Err(Miss::Elsewhere(_)) => self.note(address, Obstacle::NoLeader),
+                Err(Miss::Blocked(obstacle)) => self.note(address, obstacle),
             }
             sleep(SHORTEST_PAUSE).await;
             let _ =
@@ -108,9 +104,10 @@ impl Search {
         }
     }
 
-    fn note(&self, obstacle: Obstacle) {
-        if self.obstacle.borrow().as_ref().is_none_or(|known| *known < obstacle) {
-            self.obstacle.replace(Some(obstacle));
+    fn note(&self, address: &str, obstacle: Obstacle) {
+        let before = self.cause();
+        self.obstacles.borrow_mut().insert(address.into(), obstacle);
+        if self.cause() != before {
             tracing::info!("looking for the leader: {}", self.cause());
         }
     }

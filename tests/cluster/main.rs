@@ -6,8 +6,13 @@ mod harness;
 
 mod access;
 mod bad_input;
+mod batch_jobs;
+mod containment;
 mod durability;
 mod field_reports;
 mod five_cases;
+mod hooks;
 mod local_cluster;
+mod mpi;
 mod reports;
+mod steps;

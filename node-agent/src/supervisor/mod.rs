@@ -134,7 +134,7 @@ impl Attempt {
             orders: watch::Sender::new(orders),
             abort: Notify::new(),
             children: Children::default(),
-            cgroup: site.hierarchies().group(&site.host.unique_name(launch.attempt)),
+            cgroup: site.hierarchies(launch).group(&site.host.unique_name(launch.attempt)),
             sessions: Sessions::default(),
             steps: Steps::new(launch),
             script: Cell::new(None),

@@ -11,11 +11,12 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use berth_model::text::printable;
 use berth_model::{Exit, Usage};
 use futures_util::future::LocalBoxFuture;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -134,8 +135,18 @@ impl Program {
         }
         let (program, arguments) = self.command.split_first().context("no command was given")?;
         let error = Command::new(program).args(arguments).env_clear().envs(self.environment.iter()).exec();
-        Err(anyhow!(error).context(format!("execve(): {}", program.display())))
+        let culprit = missing_interpreter(program).unwrap_or_else(|| program.display().to_string());
+        Err(anyhow!(error).context(format!("execve(): {culprit}")))
     }
+}
+
+/// The kernel blames a script for the absence of the program in its first line.
+fn missing_interpreter(script: &OsStr) -> Option<String> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    let interpreter = line.split([' ', '\t', '\n']).find(|word| !word.is_empty())?;
+    (!Path::new(interpreter).exists()).then(|| format!("the script's interpreter {}", printable(interpreter)))
 }
 
 /// Works on the job's files with the owner's rights. It gives up rather than hold up the job.
@@ -265,7 +276,7 @@ fn drop_rights(attempt: &Attempt) -> anyhow::Result<()> {
 }
 
 /// Always appends, because a job's processes and its supervisor may share the file.
-fn open_output(path: &PathBuf, append: bool) -> io::Result<File> {
+fn open_output(path: &Path, append: bool) -> io::Result<File> {
     OpenOptions::new().append(true).create(true).custom_flags(if append { 0 } else { libc::O_TRUNC }).open(path)
 }
 

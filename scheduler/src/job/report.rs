@@ -94,6 +94,10 @@ fn take_end(ledger: &Ledger, job: &mut Job, position: usize, at: Time, finish: F
     let script_was_held_back =
         job.run.as_ref().is_some_and(|run| run.launched.is_none()) && ledger.state.config().agent.has_hooks();
     match (&mut job.end, finish) {
+        // The script or `srun` saw only that a task failed; its node knows why.
+        (Some(end), Finish::Ran { outcome: Outcome::OutOfMemory, detail, .. }) if end.outcome == Outcome::Failed => {
+            (end.outcome, end.detail) = (Outcome::OutOfMemory, detail);
+        }
         (Some(end), Finish::Ran { exit, .. }) if position == 0 && !job.spec.interactive => end.exit = exit,
         (Some(_), _) => {}
         (None, Finish::Ran { outcome, exit, detail }) => {

@@ -11,15 +11,15 @@ mod terminal;
 
 use std::env;
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::text::digits;
 use berth_model::{Command, Exit, JobId, Refusal, RefusalCode, Reply, Span, Submission};
-use berth_protocol::step::{Demand, Ending, FromNode, Layout, TaskCommand, Tasks, ToNode};
+use berth_protocol::step::{Demand, Ending, FromNode, Layout, StepNode, TaskCommand, Tasks, ToNode};
 use itertools::Itertools;
+use nix::libc::SIGKILL;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::time::{Instant, timeout_at};
 
@@ -227,30 +227,25 @@ impl Plan {
             signal = signals.fatal() => return Err(Failure::plain(format_args!("srun: Cancelled pending job step with signal {signal}"))),
         };
         let append = spec.append.unwrap_or(layout.job.appends_output());
-        let raw_mode = srun.terminal.then(RawMode::enter);
+        let _raw_mode = srun.terminal.then(RawMode::enter);
         let mut streams = Streams::open(&srun.streams, &layout, &spec.work_dir, append)?;
         let node_links = self.launch(links, &layout, &demand, append);
 
         let limit = spec.time_limit.filter(|&limit| srun.job_id.is_some() && limit != Span::UNLIMITED);
         let mut running = Running::new(srun, &layout, links, &node_links, limit.map(Span::duration));
-        let ending = running.until_done(&mut streams, signals).await;
-        if !running.first_node_lost {
-            links.send(FIRST, ToNode::Done(ending));
-            let filed = async { while !matches!(links.next().await, (FIRST, Ok(FromNode::Filed) | Err(_))) {} };
-            tokio::select! {
-                () = filed => {}
-                _ = signals.fatal() => {}
+        let killed = || Failure::exit(Exit { code: 0, signal: SIGKILL as u8 }.status());
+        let ending = running.until_done(&mut streams, signals).await.ok_or_else(killed)?;
+        let first_node_lost = running.first_node_lost;
+        let close = async {
+            if !first_node_lost {
+                links.send(FIRST, ToNode::Done(ending));
+                while !matches!(links.next().await, (FIRST, Ok(FromNode::Filed) | Err(_))) {}
             }
-        }
-        let Streams { output, writer, .. } = streams;
-        drop(output);
-        let written = writer.join();
-        drop(raw_mode);
-        match written {
-            Ok(Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::error(format_args!("cannot write the tasks' output: {error}")))
-            }
-            _ => Ok(ending),
+            streams.close().await
+        };
+        tokio::select! {
+            closed = close => closed.map(|()| ending),
+            _ = signals.fatal() => Err(killed()),
         }
     }
 
@@ -279,7 +274,7 @@ impl Plan {
             .flat_map(|(index, node)| node.tasks.iter().map(move |task| (task.rank, index)));
         let pmi = (srun.mpi == Mpi::Pmi).then(|| describe::process_mapping(ranks.sorted().map(|(_, index)| index)));
         let step_tasks = layout.task_count();
-        let start = |(index, node): (u32, &berth_protocol::step::StepNode)| {
+        let start = |(index, node): (u32, &StepNode)| {
             let link =
                 if node.position == 0 { FIRST } else { links.open(Some((node.name.clone(), layout.attempt.number))) };
             let (slots, variables, pmi, command) =

@@ -16,6 +16,7 @@ use super::streams::{Batch, Lines, Sink, Streams};
 use super::terminal;
 
 const SECOND_INTERRUPT_WITHIN: Duration = Duration::from_secs(1);
+const LAST_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Running<'a> {
     srun: &'a Srun,
@@ -34,6 +35,9 @@ pub struct Running<'a> {
     limit_at: Option<Instant>,
     kill_at: Option<Instant>,
     terminated: bool,
+    /// A signal has told `srun` itself to end, so it does not wait for ever on a node or on its reader.
+    dismissed: bool,
+    leave_at: Option<Instant>,
     /// The first node cannot be told of the end.
     pub first_node_lost: bool,
 }
@@ -72,11 +76,14 @@ impl<'a> Running<'a> {
             limit_at: limit.map(|limit| Instant::now() + limit),
             kill_at: None,
             terminated: false,
+            dismissed: false,
+            leave_at: None,
             first_node_lost: false,
         }
     }
 
-    pub async fn until_done(&mut self, streams: &mut Streams, signals: &mut Signals) -> Ending {
+    /// `None` if it gave up.
+    pub async fn until_done(&mut self, streams: &mut Streams, signals: &mut Signals) -> Option<Ending> {
         let mut writable = true;
         while !self.nodes.is_empty() || !self.unwritten.is_empty() {
             let wants_input = self.nodes.values().all(|node| !node.owes_input);
@@ -105,10 +112,12 @@ impl<'a> Running<'a> {
                 () = at(self.kill_at), if self.kill_at.is_some() => {
                     self.kill_at = None;
                     self.broadcast(&ToNode::Signal(SIGKILL));
+                    self.leave_at = self.leave_at.or(self.dismissed.then(|| Instant::now() + LAST_WAIT));
                 }
+                () = at(self.leave_at), if self.leave_at.is_some() => return None,
             }
         }
-        Ending { exit: self.cause.unwrap_or(self.ending.exit), ..self.ending }
+        Some(Ending { exit: self.cause.unwrap_or(self.ending.exit), ..self.ending })
     }
 
     fn id(&self) -> String {
@@ -138,8 +147,8 @@ impl<'a> Running<'a> {
         if !std::mem::replace(&mut self.terminated, true) {
             self.broadcast(&ToNode::Signal(SIGCONT));
             self.broadcast(&ToNode::Signal(SIGTERM));
-            self.kill_within(self.layout.kill_wait.duration());
         }
+        self.kill_within(self.layout.kill_wait.duration());
     }
 
     /// Ends the step because of one task or node.
@@ -155,9 +164,11 @@ impl<'a> Running<'a> {
         match signal {
             SIGWINCH if self.srun.terminal => self.broadcast(&ToNode::Resize(terminal::size())),
             SIGWINCH => {}
-            SIGTERM => self.terminate(),
-            SIGHUP => {
-                self.broadcast(&ToNode::Signal(SIGHUP));
+            SIGTERM | SIGHUP => {
+                if signal == SIGHUP {
+                    self.broadcast(&ToNode::Signal(SIGHUP));
+                }
+                self.dismissed = true;
                 self.terminate();
             }
             SIGINT => self.interrupt(),
@@ -170,11 +181,12 @@ impl<'a> Running<'a> {
             self.last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < SECOND_INTERRUPT_WITHIN);
         if self.terminated {
             self.remark("forcing job termination".into());
+            self.dismissed = true;
             self.kill_within(Duration::ZERO);
         } else if repeated || self.srun.forward_interrupt {
             self.remark(format!("sending Ctrl-C to StepId={}", self.id()));
             self.broadcast(&ToNode::Signal(SIGINT));
-            self.terminated = true;
+            (self.terminated, self.dismissed) = (true, true);
             self.kill_within(self.layout.kill_wait.duration());
         } else {
             let running: usize = self.nodes.values().map(|node| node.ranks.len()).sum();

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use berth_model::text::file_pattern::{self, Place};
 use berth_protocol::step::{CHUNK_BYTES, Layout, TaskStream};
 use nix::sys::signal::{SigSet, Signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::options::Redirect;
 use crate::slurm::console::{Failure, Outcome};
@@ -33,7 +33,7 @@ pub struct Streams {
     pub input: mpsc::Receiver<Vec<u8>>,
     /// Closes when a write has failed.
     pub output: mpsc::Sender<Batch>,
-    pub writer: JoinHandle<io::Result<()>>,
+    written: oneshot::Receiver<io::Result<()>>,
 }
 
 /// What the tasks' streams are connected to on their nodes.
@@ -80,11 +80,23 @@ impl Streams {
             thread::spawn(move || read_all(source, &chunks));
         }
         let (output, mut batches) = mpsc::channel::<Batch>(2);
-        let writer = thread::spawn(move || {
+        let (done, written) = oneshot::channel();
+        thread::spawn(move || {
             let mut pieces = std::iter::from_fn(|| batches.blocking_recv()).flatten();
-            pieces.try_for_each(|(sink, bytes)| sinks[sink as usize].write_all(&bytes))
+            done.send(pieces.try_for_each(|(sink, bytes)| sinks[sink as usize].write_all(&bytes)))
         });
-        Ok(Streams { input, output, writer })
+        Ok(Streams { input, output, written })
+    }
+
+    /// Waits for the output to be written. A reader that has left is no failure.
+    pub async fn close(self) -> Outcome {
+        drop(self.output);
+        match self.written.await {
+            Ok(Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Failure::error(format_args!("cannot write the tasks' output: {error}")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

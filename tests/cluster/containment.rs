@@ -1,0 +1,166 @@
+//! What a job can reach, and what is left of it afterwards.
+
+use crate::batch_jobs::{pid_in, small};
+use crate::harness::{ADA, BOB, Cluster, assert_mentions, is_alive, needs_root};
+
+/// Ends the test with a printed reason unless the agent can make cgroups.
+macro_rules! needs_cgroups {
+    () => {
+        needs_root!();
+        let writable = |path| nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).is_ok();
+        if !["/sys/fs/cgroup/memory/tasks", "/sys/fs/cgroup/cgroup.subtree_control"].into_iter().any(writable) {
+            return eprintln!("skipped: no cgroups can be made here");
+        }
+    };
+}
+
+const DAEMONIZE: &str =
+    "(setsid env -i sh -c 'trap \"\" TERM; echo $$ >pid; exec sleep 100' &); until [ -s pid ]; do sleep 0.1; done";
+
+#[test]
+fn no_process_outlives_its_job() {
+    let cluster = small("--nodes 1");
+    cluster.script("job", DAEMONIZE);
+    for command in ["sbatch -W job", "sbatch -W --mem=200 job", "srun ./job"] {
+        cluster.ok(&format!("rm -f pid; {command}"));
+        cluster.wait_for("squeue -h", "");
+        assert!(!is_alive(pid_in(&cluster, "pid")), "{command}");
+    }
+}
+
+#[test]
+fn agent_without_root_runs_its_own_users_jobs_only() {
+    needs_root!();
+    let cluster = Cluster::unstarted();
+    let ada = cluster.user(ADA);
+    cluster.ok(&format!("mkdir -m755 \"$CLUSTER\"; chown {ADA} \"$CLUSTER\""));
+    // RocksDB's library may be in root's home.
+    cluster.ok("ldd ../programs/berth-controller | awk '$3 ~ /^\\// && $3 !~ /^\\/(usr\\/)?lib/ { print $3 }' | xargs -r cp -t .");
+    ada.ok("LD_LIBRARY_PATH=$WORK berth up \"$CLUSTER\" --controllers 1 --nodes 1");
+    cluster.script("job", DAEMONIZE);
+    ada.ok("sbatch -W job");
+    assert!(!is_alive(pid_in(&cluster, "pid")));
+    for socket in ["login", "n1"] {
+        let refusal = cluster.fails(&format!("BERTH_SOCKET=\"$CLUSTER\"/run/{socket}.sock sbatch --wrap true"));
+        assert_mentions(&refusal, &["not as root"]);
+    }
+}
+
+#[test]
+fn job_that_passes_its_memory_ends_out_of_memory() {
+    needs_cgroups!();
+    let cluster = small("--nodes 1");
+    let fill = |megabytes| format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1");
+    let modest = cluster.submit(&format!("--mem=100 --wrap '{}'", fill(40)));
+    let greedy = cluster.submit(&format!("--mem=100 -o out --wrap '{}'", fill(200)));
+    cluster.wait_for_job(&greedy, "%T", "OUT_OF_MEMORY");
+    assert_mentions(&cluster.ok("cat out"), &["oom-kill"]);
+    cluster.wait_for_job(&modest, "%T", "COMPLETED");
+    let used = cluster.ok(&format!("sacct -nP --units=K -j {modest}.batch -o MaxRSS,TotalCPU"));
+    let (peak, cpu) = used.split_once("K|").unwrap();
+    assert!((40_000.0..100_000.0).contains(&peak.parse::<f64>().unwrap()) && cpu != "00:00:00", "{used}");
+
+    assert_mentions(&cluster.fails(&format!("srun -J alone --mem=100 {}", fill(200))), &["task 0: Out Of Memory"]);
+    cluster.wait_for("squeue -h -t all -n alone -o %T", "OUT_OF_MEMORY");
+}
+
+#[test]
+fn real_node_gives_jobs_their_own_cpus_and_drains_if_it_has_too_few() {
+    needs_cgroups!();
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return eprintln!("skipped: needs two CPUs");
+    }
+    let cluster = small("--nodes 2 --cpus 2 --set SlurmdParameters=none --set 'NodeName=n2 CPUs=9999 RealMemory=100'");
+    assert_mentions(&cluster.ok("sinfo -h -n n2 -o '%T %E'"), &["drain", "9999"]);
+    // Widening its own affinity must not get a job past its cpuset.
+    cluster.script("job", "taskset -c 0-1023 grep Cpus_allowed_list /proc/self/status >>cpus; sleep 100");
+    cluster.ok("sbatch job; sbatch job");
+    cluster.wait_for("wc -l <cpus", "2");
+    assert_eq!(cluster.ok("grep -v '[-,]' cpus | sort -u | wc -l"), "2");
+}
+
+#[test]
+fn job_can_open_only_its_own_gpus() {
+    needs_cgroups!();
+    let cluster = Cluster::unstarted();
+    // Two harmless devices play the GPUs.
+    cluster.ok("printf 'Name=gpu File=/dev/zero\\nName=gpu File=/dev/full\\n' >gres.conf");
+    cluster.ok(
+        "printf 'GresTypes=gpu\\nNodeName=n1 CPUs=4 Gres=gpu:2\\nPartitionName=p Nodes=n1 Default=YES\\n' >slurm.conf",
+    );
+    cluster.ok("berth up \"$CLUSTER\" --controllers 1 --conf slurm.conf");
+    let look = "echo $(for d in zero full; do head -c0 /dev/$d 2>/dev/null && echo $d; done) $CUDA_VISIBLE_DEVICES";
+    cluster.script("look", &format!("{look}/$ROCR_VISIBLE_DEVICES"));
+    assert_eq!(cluster.ok("CUDA_VISIBLE_DEVICES=1 srun ./look"), "/");
+    assert_eq!(cluster.ok("srun -n2 --gpus-per-task=1 ./look | sort"), "zero full 0/0\nzero full 1/1");
+    cluster.wait_for("squeue -h", "");
+    cluster.submit("--gres=gpu:1 -o first --wrap './look; sleep 100'");
+    cluster.wait_for("cat first", "zero 0/0");
+    assert_eq!(cluster.ok("srun --gres=gpu:1 ./look"), "full 0/0");
+}
+
+/// A frozen process cannot act on SIGKILL under cgroup v1, like one that is stuck in a driver.
+#[test]
+fn process_that_will_not_die_drains_the_node() {
+    needs_root!();
+    let cluster = small("--nodes 1 --set KillWait=1 --set UnkillableStepTimeout=1");
+    let group = format!("/sys/fs/cgroup/freezer/berth-test-{}", cluster.pid("n1"));
+    if std::fs::create_dir(&group).is_err() {
+        return eprintln!("skipped: needs the freezer of cgroup v1");
+    }
+    let thaw = format!(
+        "read -r _; echo THAWED >{group}/freezer.state; for _ in $(seq 50); do rmdir {group} && break; sleep 0.2; done"
+    );
+    let mut thawer = cluster.command(&thaw).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let job = cluster.submit("--wrap 'echo $$ >pid; exec sleep 100'");
+    cluster.ok(&format!("echo {} >{group}/cgroup.procs; echo FROZEN >{group}/freezer.state", pid_in(&cluster, "pid")));
+    cluster.wait_for(&format!("cat {group}/freezer.state"), "FROZEN");
+    cluster.ok(&format!("scancel {job}"));
+    cluster.wait_for_text("sinfo -h -o '%T %E'", "Kill task failed");
+    assert_eq!(cluster.job(&job, "%T"), "COMPLETING");
+    thawer.wait().unwrap();
+    cluster.wait_for_job(&job, "%T", "CANCELLED");
+}
+
+#[test]
+fn job_has_only_its_owners_rights() {
+    needs_root!();
+    let cluster = small("--nodes 1");
+    let (ada, bob) = (cluster.user(ADA), cluster.user(BOB));
+    cluster.ok("echo precious >secret; chmod 600 secret");
+    ada.ok("ln -s secret link");
+    for option in ["-o", "-e", "-i"] {
+        ada.fails(&format!("sbatch -W {option} link --wrap 'cat; echo spoiled; echo spoiled >&2'"));
+        ada.fails(&format!("ln -sf secret link0; srun {option} link%t sh -c 'cat; echo spoiled'"));
+    }
+    // The line about a cancellation is written long after the file was first opened.
+    let swapped = ada.submit("-o swapped --wrap 'ln -sf secret swapped; echo $$ >pid; sleep 100'");
+    pid_in(&cluster, "pid");
+    ada.ok(&format!("scancel {swapped}"));
+    cluster.wait_for_job(&swapped, "%T", "CANCELLED");
+    assert_eq!(cluster.ok("cat secret"), "precious");
+
+    ada.ok("sbatch -W -o own --wrap 'id -G; exec ls /proc/self/fd'");
+    // The fourth descriptor is the directory that `ls` reads.
+    assert_eq!(cluster.ok("xargs <own"), format!("{} 0 1 2 3", cluster.ok(&format!("id -G {ADA}"))));
+    assert_eq!(ada.ok("srun --mpi=none ls /proc/self/fd | xargs"), "0 1 2 3");
+
+    let bobs = bob.submit("--wrap 'echo $0 >script; echo $PPID >supervisor; sleep 100'");
+    let supervisor = pid_in(&cluster, "supervisor");
+    let private = cluster.ok("cat script; find \"$CLUSTER\" -name '*.key' -o -path '*/attempts/*'");
+    assert_mentions(&private, &["tls.key", "/scripts/", "/attempts/"]);
+    for file in private.lines().chain([format!("/proc/{supervisor}/environ").as_str()]) {
+        assert_mentions(&ada.fails(&format!("srun cat {file}")), &[file]);
+    }
+    assert_mentions(&ada.fails(&format!("srun --jobid={bobs} --overlap true")), &["another user"]);
+}
+
+#[test]
+fn users_environment_never_reaches_a_hook() {
+    let cluster = small("--nodes 1 --set Prolog=$WORK/hook --set Epilog=$WORK/hook");
+    cluster.script("hook", &format!("env >>{}", cluster.path("seen").display()));
+    cluster.ok("PATH=$PATH:/smuggled LD_LIBRARY_PATH=/smuggled SLURM_EXTRA=smuggled sbatch -W --export=ALL,X=smuggled --wrap true");
+    let seen = cluster.ok("cat seen");
+    assert_mentions(&seen, &["SLURM_SCRIPT_CONTEXT=prolog_slurmd", "SLURM_SCRIPT_CONTEXT=epilog_slurmd"]);
+    assert!(!seen.contains("smuggled"), "{seen}");
+}
