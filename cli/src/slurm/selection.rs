@@ -29,13 +29,15 @@ pub fn extend(list: &mut Vec<String>, text: &str) -> TextResult<()> {
     Ok(())
 }
 
+/// An empty list usually comes from a script's variable that is not set.
+fn at_least_one<'a>(entries: impl Iterator<Item = &'a str>, what: &str) -> TextResult<Vec<&'a str>> {
+    Some(Vec::from_iter(entries)).filter(|entries| !entries.is_empty()).ok_or_else(|| TextError::expected("", what))
+}
+
 impl Selection {
     /// `12`, `12_3`, `12_[4-9]`, `12.0` or `12.batch`, with commas between them.
     pub fn add_jobs(&mut self, list: &str) -> TextResult<()> {
-        if bracketed_list(list).next().is_none() {
-            return Err(TextError::expected(list, "a job id"));
-        }
-        for entry in bracketed_list(list) {
+        for entry in at_least_one(bracketed_list(list), "a job id")? {
             let (job, step) = entry.split_once('.').map_or((entry, None), |(job, step)| (job, Some(step)));
             let step = step.map(|step| match step {
                 "batch" => Ok(BATCH_STEP),
@@ -51,10 +53,7 @@ impl Selection {
     }
 
     pub fn add_users(&mut self, list: &str) -> TextResult<()> {
-        if comma_list(list).next().is_none() {
-            return Err(TextError::expected(list, "a user"));
-        }
-        for user in comma_list(list) {
+        for user in at_least_one(comma_list(list), "a user")? {
             self.filter.uids.push(users::uid(user).ok_or_else(|| TextError::expected(user, "a user of this host"))?);
         }
         Ok(())
@@ -67,7 +66,7 @@ impl Selection {
 
     pub fn add_states(&mut self, list: &str) -> TextResult<()> {
         let states = self.states.get_or_insert_default();
-        for name in comma_list(list) {
+        for name in at_least_one(comma_list(list), "a job state")? {
             if name.eq_ignore_ascii_case("all") {
                 states.extend(JobState::iter());
             } else if !FOREIGN_STATES.split(' ').any(|foreign| foreign.eq_ignore_ascii_case(name)) {

@@ -127,7 +127,7 @@ impl<R> Fields<R> {
         Failure::error((self.complaint)(name)).and_error(advice)
     }
 
-    /// `%[.][WIDTH]LETTER` amid literal text. A width of `#` is left for [`Table::fit`].
+    /// `%[.][WIDTH]LETTER` amid literal text. After a `#`, [`Table::fit`] may widen the column.
     pub fn by_letters(&self, format: &str) -> Outcome<Table<R>> {
         if format.eq_ignore_ascii_case("%all") {
             return self.by_letters(&self.all.iter().filter_map(Field::letter).map(|c| format!("%{c}")).join("|"));
@@ -233,9 +233,10 @@ impl<R> Table<R> {
     }
 
     /// Widens the `#` columns to their longest cell.
-    pub fn fit(&mut self, rows: &[R], least: usize) {
+    pub fn fit(&mut self, rows: &[R]) {
         for column in self.columns.iter_mut().filter(|column| column.fitted) {
-            column.width = rows.iter().map(|row| (column.field.get)(row).to_string().len()).fold(least, usize::max);
+            column.width =
+                rows.iter().map(|row| (column.field.get)(row).to_string().len()).fold(column.width, usize::max);
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-use berth_model::{Forecast, Submission, Time};
+use berth_model::{Forecast, Submission};
 use itertools::Itertools;
 
 use super::console::{Failure, Outcome};
@@ -81,7 +81,9 @@ fn absolute(base: &Path, path: &Path) -> Outcome<String> {
 pub fn report_forecast(program: &Program, forecast: &Forecast) {
     program.warn(&forecast.warnings);
     let Forecast { job, cpus, nodes, partition, .. } = forecast;
-    let start = clock::show(forecast.start.unwrap_or(Time::NEVER));
+    let Some(start) = forecast.start.map(clock::show) else {
+        return program.say(format_args!("Job {job} would wait, with no planned start, in partition {partition}"));
+    };
     program.say(format_args!(
         "Job {job} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
     ));

@@ -99,6 +99,13 @@ pub const LINES: Fields<Line> = Fields {
         sized("UserCPU", 10, |it| it.cpu(|usage| usage.user_cpu)),
         sized("WCKey", 10, |it| it.of_job(|job| listed(&job.spec.wckey))),
         sized("WorkDir", 20, |it| it.of_job(|job| text(&job.spec.work_dir))),
+        // Nothing samples these. They are blank, as in a Slurm that gathers no usage, so that familiar formats work.
+        sized("AveCPU", 10, |_| BLANK),
+        sized("AveRSS", 10, |_| BLANK),
+        sized("AveVMSize", 10, |_| BLANK),
+        sized("MaxDiskRead", 12, |_| BLANK),
+        sized("MaxDiskWrite", 12, |_| BLANK),
+        sized("MaxVMSize", 10, |_| BLANK),
     ],
 };
 

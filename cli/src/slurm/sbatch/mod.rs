@@ -106,6 +106,24 @@ const VARIABLES: &[(&str, &str)] = &[
     ("WAIT", "wait"),
 ];
 
+/// These stand for options that are refused, wholly or for most values, and so must not pass unnoticed.
+const REFUSED_VARIABLES: &[(&str, &str)] = &[
+    ("BATCH", "batch"),
+    ("BURST_BUFFER", "bb"),
+    ("CONTAINER", "container"),
+    ("CORE_SPEC", "core-spec"),
+    ("GPU_BIND", "gpu-bind"),
+    ("GPU_FREQ", "gpu-freq"),
+    ("GRES_FLAGS", "gres-flags"),
+    ("MEM_BIND", "mem-bind"),
+    ("NETWORK", "network"),
+    ("OVERCOMMIT", "overcommit"),
+    ("REQ_SWITCH", "switches"),
+    ("SPREAD_JOB", "spread-job"),
+    ("THREAD_SPEC", "thread-spec"),
+    ("USE_MIN_NODES", "use-min-nodes"),
+];
+
 fn file(name: &str) -> Option<String> {
     (!name.is_empty()).then(|| if name.eq_ignore_ascii_case("none") { "/dev/null" } else { name }.into())
 }
@@ -146,7 +164,9 @@ fn main(args: Vec<OsString>) -> Outcome {
 
     let mut sbatch = Sbatch::default();
     let has_directives = first_look.wrap.is_none() && sbatch.take_directives(&script)?;
-    sbatch.take(&PROGRAM.parse_environment("SBATCH_", &[job_options::VARIABLES, VARIABLES].concat())?)?;
+    sbatch.take(
+        &PROGRAM.parse_environment("SBATCH_", &[job_options::VARIABLES, VARIABLES, REFUSED_VARIABLES].concat())?,
+    )?;
     sbatch.take(&line)?;
     if let Some(number) = script::foreign_directive(&script).filter(|_| !sbatch.ignore_foreign) {
         let complaint = format!("line {number} is a #PBS or #BSUB directive, and those are not read");

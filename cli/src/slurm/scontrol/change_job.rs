@@ -5,7 +5,7 @@ use berth_model::text::resources::{parse_count, parse_licenses, parse_megabytes,
 use berth_model::text::{
     TextError, TextResult, bracketed_list, comma_list, hostlist, parse_number, parse_yes_no, time,
 };
-use berth_model::{GpusPer, JobAction, JobFilter, JobUpdate, Memory, Op, Refusal};
+use berth_model::{GpusPer, JobAction, JobFilter, JobUpdate, Memory, Op, Refusal, RefusalCode};
 
 use super::{Scontrol, unknown_key};
 use crate::slurm::clock::parse_time;
@@ -111,9 +111,13 @@ impl Scontrol {
         if filter == JobFilter::default() {
             return Err(Failure::error("name the jobs, by id or as JobName=NAME"));
         }
-        let is_hold = matches!(action, JobAction::Hold { .. } | JobAction::Release);
+        let is_new_hold = matches!(action, JobAction::Hold { .. });
+        let is_hold = is_new_hold || action == JobAction::Release;
         let failures = cluster::act(&mut self.client, filter, action).map_err(super::update_failure)?;
         Err(failures.into_iter().fold(Failure::exit(0), |earlier, (job, Refusal { code, detail })| {
+            // Slurm has words of its own for holding the job of another user.
+            let code =
+                if is_new_hold && code == RefusalCode::PermissionDenied { RefusalCode::InvalidUser } else { code };
             let failure = Failure::plain(format_args!("{code} for job {job}"));
             let failure =
                 if is_hold { failure.and_plain(format_args!("slurm_suspend error: {code}")) } else { failure };

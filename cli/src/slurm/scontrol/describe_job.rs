@@ -72,7 +72,8 @@ fn placement(row: &JobRow) -> Vec<String> {
     let (job, shape) = (&row.job, &row.job.spec.shape);
     let [required, excluded] =
         [&shape.required_nodes, &shape.excluded_nodes].map(|names| or_null([hostlist::compress(names)]));
-    let planned = row.planned.as_ref().map(|planned| format!(" SchedNodeList={}", planned.nodes));
+    let planned = row.planned.as_ref().filter(|planned| !planned.nodes.is_empty());
+    let planned = planned.map(|planned| format!(" SchedNodeList={}", planned.nodes));
     let mut lines = vec![
         format!("Partition={} AllocNode:Sid={}:0", facts::partition(job), job.spec.submit_host),
         format!("ReqNodeList={required} ExcNodeList={excluded}"),

@@ -236,7 +236,10 @@ impl Scontrol {
 
 /// Reads `job 12 KEY=VALUE...` as `job=12 KEY=VALUE...`.
 fn name_first(mut pairs: Vec<Pair>) -> Vec<Pair> {
-    if let [Pair { value: None, .. }, Pair { value: None, .. }, ..] = pairs[..] {
+    let entity = |pair: &Pair| pairs::lookup(&pair.key, ENTITIES, "entity");
+    if let [first @ Pair { value: None, .. }, Pair { value: None, .. }, rest @ ..] = &pairs[..]
+        && rest.iter().all(|later| later.is("JobName") || entity(later) != entity(first))
+    {
         pairs[0].value = Some(pairs.remove(1).key);
     }
     pairs

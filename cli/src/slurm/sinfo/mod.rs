@@ -92,9 +92,6 @@ const RESERVATIONS: Fields<ReservationRow> = Fields {
     ],
 };
 
-/// The width of `PARTITION` and `RESV_NAME`.
-const LEAST_NAME_WIDTH: usize = 9;
-
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
     if let Some(operand) = line.operands.first() {
@@ -120,8 +117,8 @@ impl Sinfo {
         if self.listing.json {
             return json::write_list(out, "reservations", rows.iter().map(json::reservation));
         }
-        let mut table = RESERVATIONS.by_letters("%#n  %.8t  %.19s  %.19e  %.11d  %N")?;
-        table.fit(rows, LEAST_NAME_WIDTH);
+        let mut table = RESERVATIONS.by_letters("%9#n  %.8t  %.19s  %.19e %.12#d  %N")?;
+        table.fit(rows);
         match rows {
             _ if self.listing.no_header => {}
             [] => writeln!(out, "No reservations in the system")?,
@@ -132,13 +129,13 @@ impl Sinfo {
 
     fn default_format(&self) -> &'static str {
         match (self.reasons, self.by_node, self.listing.long) {
-            _ if self.summary => "%#P %.5a %.10l %.16F %N",
+            _ if self.summary => "%9#P %.5a %.10l %.16F %N",
             (true, _, false) => "%20E %9u %19H %N",
             (true, _, true) => "%20E %12U %19H %6t %N",
-            (_, true, false) => "%#N %.6D %.#P %6t",
-            (_, true, true) => "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
-            (_, _, false) => "%#P %.5a %.10l %.6D %.6t %N",
-            (_, _, true) => "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
+            (_, true, false) => "%9#N %.6D %.9#P %6t",
+            (_, true, true) => "%9#N %.6D %.9#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+            (_, _, false) => "%9#P %.5a %.10l %.6D %.6t %N",
+            (_, _, true) => "%9#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
         }
     }
 
@@ -164,7 +161,7 @@ impl Sinfo {
             ""
         };
         let groups = fields::NODES.sort(groups, self.listing.sort.as_deref().unwrap_or(order))?;
-        table.fit(&groups, LEAST_NAME_WIDTH);
+        table.fit(&groups);
         if !self.listing.no_header {
             table.write_header(out)?;
         }

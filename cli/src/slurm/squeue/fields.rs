@@ -4,7 +4,7 @@ use berth_model::text::hostlist;
 use berth_model::{GpusPer, JobRow, JobState, Span, Time};
 
 use crate::slurm::job_facts::{self as facts, StepRow};
-use crate::slurm::table::{Fields, NOT_APPLICABLE, NULL, Value, field, megabytes, number, or_null, shown, text};
+use crate::slurm::table::{Fields, NOT_APPLICABLE, Value, field, megabytes, number, or_null, shown, text};
 
 pub const JOBS: Fields<JobRow> = Fields {
     complaint: |name| format!("Invalid job format specification: {name}"),
@@ -72,7 +72,7 @@ pub const JOBS: Fields<JobRow> = Fields {
         field("%V SubmitTime", "SUBMIT_TIME", |row| Value::Time(row.job.submitted)),
         field("%W Licenses", "LICENSES", |row| or_null(&row.job.spec.shape.licenses)),
         field("%X CoreSpec", "CORE_SPEC", |_| NOT_APPLICABLE),
-        field("%Y SchedNodes", "SCHEDNODES", |row| row.planned.as_ref().map_or(NULL, |planned| text(&planned.nodes))),
+        field("%Y SchedNodes", "SCHEDNODES", |row| or_null(row.planned.as_ref().map(|planned| &planned.nodes))),
         field("%Z WorkDir", "WORK_DIR", |row| text(&row.job.spec.work_dir)),
         field("AllocNodes", "ALLOC_NODES", |row| text(&row.job.spec.submit_host)),
         field("BatchFlag", "BATCH_FLAG", |row| number(!row.job.spec.interactive)),
