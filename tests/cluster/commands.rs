@@ -124,7 +124,7 @@ fn a_cancel_with_an_empty_filter_cancels_nothing() {
     let cluster = small_cluster();
     cluster.submit("-H --wrap true");
     for option in ["-u", "-n", "-p", "-A", "-w", "-R", "-t", ""] {
-        cluster.run(&format!("scancel --me {option} ''"));
+        cluster.run(&format!("scancel {option} '' --state=pending"));
         assert_eq!(cluster.job("1", "%T"), "PENDING", "{option}");
     }
 }

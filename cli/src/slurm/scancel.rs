@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use super::console::{Failure, Outcome};
 use super::job_facts::BATCH_STEP;
 use super::options::{Opt, opt, set, specs, unsupported};
-use super::selection::{Selection, extend};
+use super::selection::{self, Selection};
 use super::{Program, cluster};
 
 pub const PROGRAM: Program = Program {
@@ -27,7 +27,7 @@ pub const PROGRAM: Program = Program {
         ("Cancel all your pending jobs", "scancel --me -t pending"),
         ("Send a signal to a job's script", "scancel -b -s USR1 12"),
     ],
-    options: || specs(OPTIONS),
+    options: || [specs(OPTIONS), specs(selection::OPTIONS)].concat(),
     options_first: false,
     usage_status: 1,
     main,
@@ -53,18 +53,10 @@ const OPTIONS: &[Opt<Scancel>] = &[
     }),
     opt("-u --user=USER", "Only this user's jobs", |it: &mut Scancel, text| it.selection.add_users(text))
         .complaining("Invalid user name: {}"),
-    opt("--me", "Only your own jobs", |it, _| it.selection.add_caller()),
     opt("-t --state=STATE", "Only jobs in this state", |it, text| it.selection.add_states(text)),
     opt("-n --name --jobname=NAME", "Only jobs with this name", |it, text| {
         set(&mut it.selection.filter.names, vec![text.into()])
     }),
-    opt("-p --partition=LIST", "Only these partitions", |it, text| extend(&mut it.selection.filter.partitions, text)),
-    opt("-A --account=LIST", "Only these accounts", |it, text| extend(&mut it.selection.filter.accounts, text)),
-    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.selection.filter.qos, text)),
-    opt("-R --reservation=LIST", "Only these reservations", |it, text| {
-        extend(&mut it.selection.filter.reservations, text)
-    }),
-    opt("-w --nodelist=HOSTS", "Only jobs on these nodes", |it, text| it.selection.add_nodes(text)),
     opt("-M --clusters --cluster=NAME", "This cluster's name, or all", |it, text| {
         set(&mut it.clusters, Some(text.into()))
     }),
@@ -81,17 +73,12 @@ fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
     let mut scancel = Scancel::default();
     line.apply(OPTIONS, &mut scancel)?;
+    line.apply(selection::OPTIONS, &mut scancel.selection)?;
     for operand in line.operands.iter().map(|operand| operand.to_string_lossy()) {
         let invalid = |cause| Failure::error(format_args!("Invalid job id {operand}")).and_error(cause);
         scancel.selection.add_jobs(&operand).map_err(invalid)?;
     }
     let Selection { filter, states, named, .. } = &scancel.selection;
-    // An empty filter would match everything, as when a script passes a variable that is not set.
-    let filters = ["partition", "account", "qos", "reservation", "nodelist"];
-    let lists = [&filter.partitions, &filter.accounts, &filter.qos, &filter.reservations, &filter.nodes];
-    if let Some((long, _)) = filters.iter().zip(lists).find(|(long, list)| line.has(long) && list.is_empty()) {
-        return Err(Failure::error(format_args!("--{long} is empty; name the jobs to act on")));
-    }
     if states.as_ref().is_some_and(Vec::is_empty) {
         return Ok(());
     }

@@ -5,6 +5,7 @@ use berth_model::{Job, JobFilter, JobRef, JobState};
 use strum::IntoEnumIterator;
 
 use super::job_facts::{BATCH_STEP, StepRow};
+use super::options::{Opt, opt, set};
 use super::users;
 
 /// States that Slurm has and no job here is ever in. Filters may name them.
@@ -24,12 +25,24 @@ pub struct Selection {
     names_steps: bool,
 }
 
+/// The filters that `squeue` and `scancel` spell alike.
+pub const OPTIONS: &[Opt<Selection>] = &[
+    opt("--me", "Only your own jobs", |it, _| set(&mut it.filter.uids, vec![nix::unistd::getuid().as_raw()])),
+    opt("-p --partition --partitions=LIST", "Only these partitions", |it, text| {
+        extend(&mut it.filter.partitions, text)
+    }),
+    opt("-A --account --accounts=LIST", "Only these accounts", |it, text| extend(&mut it.filter.accounts, text)),
+    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.filter.qos, text)),
+    opt("-R --reservation=LIST", "Only these reservations", |it, text| extend(&mut it.filter.reservations, text)),
+    opt("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", Selection::add_nodes),
+];
+
 pub fn extend(list: &mut Vec<String>, text: &str) -> TextResult<()> {
-    list.extend(comma_list(text).map(String::from));
+    list.extend(at_least_one(comma_list(text), "a name")?.into_iter().map(String::from));
     Ok(())
 }
 
-/// An empty list usually comes from a script's variable that is not set.
+/// An empty list would match every job, and usually comes from a script's variable that is not set.
 fn at_least_one<'a>(entries: impl Iterator<Item = &'a str>, what: &str) -> TextResult<Vec<&'a str>> {
     Some(Vec::from_iter(entries)).filter(|entries| !entries.is_empty()).ok_or_else(|| TextError::expected("", what))
 }
@@ -59,11 +72,6 @@ impl Selection {
         Ok(())
     }
 
-    pub fn add_caller(&mut self) -> TextResult<()> {
-        self.filter.uids.push(nix::unistd::getuid().as_raw());
-        Ok(())
-    }
-
     pub fn add_states(&mut self, list: &str) -> TextResult<()> {
         let states = self.states.get_or_insert_default();
         for name in at_least_one(comma_list(list), "a job state")? {
@@ -77,6 +85,7 @@ impl Selection {
     }
 
     pub fn add_nodes(&mut self, list: &str) -> TextResult<()> {
+        at_least_one(bracketed_list(list), "a host list")?;
         self.filter.nodes.extend(hostlist::expand(list)?);
         Ok(())
     }

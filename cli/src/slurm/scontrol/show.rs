@@ -7,7 +7,7 @@ use std::{env, fs};
 use berth_model::text::hostlist::{self, natural_order};
 use berth_model::text::pairs::{self, Pair};
 use berth_model::text::{conf, printable};
-use berth_model::{Answer, JobFilter, JobRef, JobRow, LicenseRow, Query};
+use berth_model::{Answer, JobRef, JobRow, LicenseRow, Query};
 use berth_protocol::now;
 use itertools::Itertools;
 
@@ -213,10 +213,7 @@ impl Scontrol {
         };
         let refused = |refusal| Failure::refused_plain("job script retrieval failed", refusal);
         let job: JobRef = job.parse()?;
-        let filter = JobFilter { jobs: vec![job.clone()], ..JobFilter::default() };
-        let rows = cluster::jobs(&mut self.client, filter, false).map_err(refused)?;
-        let id = rows.first().map_or(job.id, |row| row.job.submission_id());
-        let Answer::Payload(payload) = self.client.query(Query::Payload(id)).map_err(refused)? else {
+        let Answer::Payload(payload) = self.client.query(Query::Payload(job.id)).map_err(refused)? else {
             return Err(refused(cluster::unexpected()));
         };
         match file.cloned().unwrap_or_else(|| format!("slurm-{}.sh", job.id)).as_str() {

@@ -15,7 +15,7 @@ use super::console::{Failure, Outcome, Output};
 use super::job_facts::{self, StepRow};
 use super::listing::{self, Listing};
 use super::options::{Opt, no_effect, opt, set, specs};
-use super::selection::{Selection, extend};
+use super::selection::{self, Selection, extend};
 use super::{Program, cluster, json};
 
 pub const PROGRAM: Program = Program {
@@ -35,7 +35,7 @@ pub const PROGRAM: Program = Program {
         ("Show when pending jobs are planned to start", "squeue --start"),
         ("Print one job's state, also shortly after its end", "squeue -h -t all -j 12 -o %T"),
     ],
-    options: || [specs(OPTIONS), specs(listing::OPTIONS)].concat(),
+    options: || [specs(OPTIONS), specs(selection::OPTIONS), specs(listing::OPTIONS)].concat(),
     options_first: false,
     usage_status: 1,
     main,
@@ -55,25 +55,9 @@ const OPTIONS: &[Opt<Squeue>] = &[
     opt("-j --jobs=IDS", "Only these jobs, such as 12,13_4", Squeue::add_jobs).complaining("Invalid job id: {}"),
     opt("-u --user --users=USERS", "Only these users' jobs", |it: &mut Squeue, text| it.selection.add_users(text))
         .complaining("Invalid user: {}"),
-    opt("--me", "Only your own jobs", |it, _| it.selection.add_caller()),
-    opt("-t --states=STATES", "Only these states, or all", |it: &mut Squeue, text| {
-        it.selection.states = None;
-        it.selection.add_states(text)
-    })
-    .complaining("Invalid job state specified: {}"),
+    opt("-t --states=STATES", "Only these states, or all", |it: &mut Squeue, text| it.selection.add_states(text))
+        .complaining("Invalid job state specified: {}"),
     opt("-n --name=NAMES", "Only jobs with these names", |it, text| extend(&mut it.selection.filter.names, text)),
-    opt("-p --partition --partitions=LIST", "Only these partitions", |it, text| {
-        it.selection.filter.partitions.clear();
-        extend(&mut it.selection.filter.partitions, text)
-    }),
-    opt("-A --account --accounts=LIST", "Only these accounts", |it, text| {
-        extend(&mut it.selection.filter.accounts, text)
-    }),
-    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.selection.filter.qos, text)),
-    opt("-R --reservation=LIST", "Only these reservations", |it, text| {
-        extend(&mut it.selection.filter.reservations, text)
-    }),
-    opt("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", |it, text| it.selection.add_nodes(text)),
     opt("-L --licenses=LIST", "Only jobs with these licences", |it, text| {
         extend(&mut it.selection.filter.licenses, text)
     }),
@@ -105,6 +89,7 @@ fn main(args: Vec<OsString>) -> Outcome {
     let mut squeue = Squeue::default();
     for source in [&PROGRAM.parse_environment("SQUEUE_", &variables)?, &line] {
         source.apply(OPTIONS, &mut squeue)?;
+        source.apply(selection::OPTIONS, &mut squeue.selection)?;
         source.apply(listing::OPTIONS, &mut squeue.listing)?;
     }
     for operand in line.operands.iter().map(|operand| operand.to_string_lossy()) {
