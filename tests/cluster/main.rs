@@ -2,19 +2,26 @@
 //!
 //! They run side by side on busy machines, so they wait for conditions and never assert speed.
 
+mod controllers;
 mod harness;
 
 mod access;
+mod backup;
 mod bad_input;
 mod batch_jobs;
+mod certificates;
 mod commands;
 mod containment;
+mod containment;
+mod controller_faults;
 mod differential;
 mod durability;
 mod field_reports;
 mod five_cases;
 mod hooks;
 mod local_cluster;
+mod membership;
 mod mpi;
+mod observability;
 mod reports;
 mod steps;

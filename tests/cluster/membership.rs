@@ -1,0 +1,105 @@
+//! Forming a cluster, and changing its members.
+
+use std::fs;
+
+use crate::controllers::THREE;
+use crate::harness::{ADA, Cluster, assert_mentions, needs_root, wait_until};
+
+#[test]
+fn a_wiped_member_rejoins_under_a_new_id_and_can_lead() {
+    let cluster = Cluster::up("--nodes 1");
+    let job = cluster.submit("--hold --wrap true");
+    // The first peer is the one that could mistake itself for a new cluster.
+    let (before, cluster_id) = (cluster.member("ctl1").raft_id, cluster.status().cluster_id);
+    cluster.kill("ctl1");
+    fs::remove_dir_all(cluster.dir().join("data/ctl1")).unwrap();
+    cluster.restart();
+    cluster.wait_for_voters(&THREE);
+    assert_ne!(cluster.member("ctl1").raft_id, before);
+
+    cluster.ok("berth members lead ctl1");
+    assert_eq!((cluster.leader().as_str(), cluster.status().cluster_id), ("ctl1", cluster_id));
+    assert_eq!(cluster.job(&job, "%T"), "PENDING");
+}
+
+#[test]
+fn an_empty_first_peer_forms_no_cluster_while_another_is_silent() {
+    let cluster = Cluster::up("--nodes 1");
+    let job = cluster.submit("--hold --wrap true");
+    THREE.iter().for_each(|name| cluster.kill(name));
+    let line = cluster.controller_line("ctl1", "empty", &[]);
+    let line = line.replace(" --tls-dir", &format!(",ctl2={} --tls-dir", cluster.address("ctl2")));
+    let empty = cluster.start_line(&line, "empty");
+    cluster.wait_for_log("empty", "all peers must answer that they are empty");
+    assert!(!cluster.log("empty").contains("forming"));
+    drop(empty);
+    cluster.restart();
+    assert_eq!(cluster.job(&job, "%T"), "PENDING");
+}
+
+#[test]
+fn three_become_five_and_three_again_without_losing_a_job() {
+    let cluster = Cluster::up("--nodes 1");
+    let submit = || cluster.submit("--hold --wrap true");
+    let mut jobs = vec![submit()];
+    let extras = ["ctl4", "ctl5"].map(|name| cluster.start_controller(name, name, &THREE));
+    jobs.push(submit());
+    cluster.wait_for_voters(&["ctl1", "ctl2", "ctl3", "ctl4", "ctl5"]);
+
+    // Five stand the loss of two, and agents follow a redirect to a leader that they were not told of.
+    cluster.kill("ctl1");
+    cluster.kill("ctl2");
+    cluster.ok("berth members lead ctl5");
+    jobs.push(submit());
+    assert_mentions(&cluster.fails("berth members remove ctl4"), &["2 of 4", "no majority"]);
+    cluster.restart();
+    cluster.wait_for_voters(&["ctl1", "ctl2", "ctl3", "ctl4", "ctl5"]);
+
+    cluster.ok("berth members lead ctl5 && berth members remove ctl5");
+    drop(extras);
+    cluster.ok("berth members remove ctl4");
+    cluster.wait_for_voters(&THREE);
+    jobs.push(submit());
+    assert_eq!(cluster.ok("squeue -h -S i -o %i"), jobs.join("\n"));
+}
+
+#[test]
+fn a_removed_member_is_not_ready_and_rejoins_when_restarted() {
+    let cluster = Cluster::up("--nodes 1");
+    cluster.ok("berth members remove ctl3");
+    cluster.wait_for_voters(&["ctl1", "ctl2"]);
+    wait_until("ctl3 is not ready", || cluster.get("ctl3", "/readyz").0 == 503);
+    cluster.stop("ctl3");
+    cluster.restart();
+    cluster.wait_for_voters(&THREE);
+}
+
+#[test]
+fn a_second_controller_cannot_take_a_running_ones_name() {
+    let cluster = Cluster::up("--nodes 1 --controllers 3");
+    let before = cluster.member("ctl3").raft_id;
+    let _twin = cluster.start_controller("ctl3", "twin", &["ctl1", "ctl2"]);
+    cluster.ok("berth members lead ctl1");
+    cluster.wait_for_log("twin", "another running controller is named ctl3");
+    assert_eq!(cluster.member("ctl3").raft_id, before);
+}
+
+#[test]
+fn the_last_member_and_an_unknown_one_cannot_be_removed() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    assert_mentions(&cluster.fails("berth members remove ctl1"), &["no majority"]);
+    assert_mentions(&cluster.fails("berth members lead ctl9"), &["ctl9", "they are ctl1"]);
+    assert_mentions(&cluster.ok("berth members"), &["ctl1  leader    yes"]);
+}
+
+#[test]
+fn an_ordinary_user_may_list_members_and_nothing_more() {
+    needs_root!();
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let ada = cluster.user(ADA);
+    assert_mentions(&ada.ok("berth members"), &["ctl1"]);
+    for line in ["berth members remove ctl1", "berth members lead ctl1", "berth backup copy", "scontrol reconfigure"] {
+        assert_mentions(&ada.fails(line), &["SlurmUser"]);
+    }
+    assert!(!cluster.path("copy").exists());
+}
