@@ -51,7 +51,8 @@ async fn serve(options: DaemonOptions, threads: Threads) -> anyhow::Result<()> {
         TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
 
     let network = Network::new(tls, options.peers);
-    let replica = Arc::new(Replica::start(member, network, conf, store, log, machine).await?);
+    let replica =
+        Arc::new(Replica::start(member, network, conf, store, log, machine, options.snapshot_interval).await?);
     if let Some(address) = options.http_listen {
         http::serve(address, replica.clone())?;
     }

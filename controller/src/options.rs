@@ -49,6 +49,10 @@ pub struct DaemonOptions {
     /// Where to serve /metrics, /livez and /readyz, without authentication
     #[arg(long, env = "BERTH_HTTP_LISTEN", value_name = "ADDR:PORT")]
     pub http_listen: Option<SocketAddr>,
+    /// Compact the log after this many entries. A member that is further behind gets a snapshot
+    #[arg(long, env = "BERTH_SNAPSHOT_INTERVAL", value_name = "ENTRIES", default_value_t = 5000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(10..=10_000_000))]
+    pub snapshot_interval: u64,
     #[arg(long, env = "BERTH_LOG_FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
 }

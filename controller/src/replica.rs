@@ -53,6 +53,7 @@ impl Replica {
         store: Store,
         log: LogStore,
         machine: StateMachine,
+        snapshot_interval: u64,
     ) -> anyhow::Result<Replica> {
         let config = Config {
             heartbeat_interval: HEARTBEAT_MILLIS,
@@ -64,8 +65,8 @@ impl Replica {
             backoff: Some("20ms 40ms ...300ms".into()),
             // The network bounds each chunk's time instead, since a snapshot may have any size.
             install_snapshot_timeout: 24 * 3_600_000,
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(5000),
-            max_in_snapshot_log_to_keep: 2000,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(snapshot_interval),
+            max_in_snapshot_log_to_keep: snapshot_interval / 2,
             ..Config::default()
         };
         let raft = Raft::new(store.id(), Arc::new(config.validate()?), network.clone(), log, machine).await?;

@@ -105,7 +105,7 @@ async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs
         anyhow::Ok((Core::new(state, now), chronicle))
     })
     .await??;
-    tracing::info!(term = *fence, loaded_in = ?began.elapsed(), "leading");
+    tracing::info!(loaded_in = ?began.elapsed(), "leading");
 
     let chronicle = chronicle.start_on(&threads.chronicle);
     let leader = Leader::new(core, replica.clone(), fence, lineage, chronicle, programs.clone());
@@ -137,19 +137,16 @@ async fn majority_goes_silent(replica: &Replica) {
 /// Logs each change of leader. The span lasts from this member's vote until it knows the winner.
 pub async fn report_elections(replica: Arc<Replica>) {
     let mut server = replica.raft.server_metrics();
-    let mut known = None;
-    loop {
+    let mut last_vote = server.borrow_watched().vote;
+    while server.wait_until(|server| server.vote != last_vote).await.is_ok() {
         let election = tracing::info_span!("election", term = Empty, leader = Empty);
-        let Ok(now) = server.wait_until(|server| server.current_leader.is_some()).await else { return };
-        let leader = now.current_leader.and_then(|id| now.membership_config.get_node(&id));
-        let (term, name) = (now.vote.leader_id.term, leader.map(|member| member.name.as_str()));
-        election.record("term", term).record("leader", name).in_scope(|| tracing::info!("a leader is elected"));
-        drop(election);
-        if known.replace(term).is_some() {
-            replica.metrics.leader_changes.inc();
-        }
-        if server.wait_until(|server| server.vote != now.vote).await.is_err() {
-            return;
-        }
+        let leader_of = |server: &RaftServerMetrics<TypeConfig>| {
+            Some(server.membership_config.get_node(&server.current_leader?)?.name.clone())
+        };
+        let Ok(now) = server.wait_until(|server| leader_of(server).is_some()).await else { return };
+        election.record("term", now.vote.leader_id.term).record("leader", leader_of(&now));
+        election.in_scope(|| tracing::info!("a leader is elected"));
+        replica.metrics.leader_changes.inc();
+        last_vote = now.vote;
     }
 }

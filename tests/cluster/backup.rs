@@ -12,7 +12,7 @@ const RESTORE: &str = "berth restore --name ctl1 --data-dir \"$CLUSTER\"/data/ct
 fn a_backup_brings_back_a_cluster_that_lost_all_its_disks() {
     let cluster = Cluster::up("--nodes 1");
     let finished = cluster.submit("--wait --wrap true");
-    let pending = cluster.submit("--begin now+1hour --wrap 'echo kept'");
+    let pending = cluster.submit("-t 1 --begin now+1hour --wrap 'echo kept'");
     cluster.ok("scontrol create reservation Name=kept Users=root StartTime=now+1day Duration=60 NodeCnt=1");
     cluster.ok("berth backup copy");
     assert_eq!(fs::metadata(cluster.path("copy")).unwrap().permissions().mode() & 0o777, 0o600);
@@ -38,7 +38,7 @@ fn a_backup_brings_back_a_cluster_that_lost_all_its_disks() {
     assert_eq!(cluster.job(&finished, "%T"), "COMPLETED");
     assert_mentions(&cluster.ok("scontrol show reservation"), &["ReservationName=kept"]);
     let id = |text: String| text.parse::<u64>().unwrap();
-    assert!(id(cluster.submit("--wait --wrap true")) > id(forgotten) + 1_000_000);
+    assert!(id(cluster.submit("-t 1 --wait --wrap true")) > id(forgotten) + 1_000_000);
     cluster.ok(&format!("scontrol update JobId={pending} StartTime=now && scontrol release {pending}"));
     cluster.wait_for(&format!("cat slurm-{pending}.out"), "kept");
 }

@@ -35,13 +35,14 @@ fn a_long_time_without_a_leader_downs_no_node_and_repeats_no_job() {
 
 #[test]
 fn a_member_starts_with_everything_after_its_log_was_compacted_and_after_a_snapshot() {
-    const COMMITS: usize = 5200;
-    let cluster = Cluster::up("--nodes 1");
+    const COMMITS: usize = 120;
+    let cluster = Cluster::unstarted();
+    cluster.ok("BERTH_SNAPSHOT_INTERVAL=50 berth up \"$CLUSTER\" --nodes 1");
     let absent = cluster.follower();
     cluster.kill(&absent);
     cluster.submit_held(COMMITS);
     let leader = cluster.leader();
-    wait_until("the log is compacted", || cluster.metric(&leader, "berth_raft_purged_index") > Some(100.0));
+    wait_until("the log is compacted", || cluster.metric(&leader, "berth_raft_purged_index") > Some(50.0));
     cluster.restart();
     cluster.wait_for_log(&absent, "installing a snapshot");
     wait_until("it has caught up", || cluster.member(&absent).lag == 0);
@@ -135,7 +136,7 @@ fn commands_keep_working_while_controllers_restart_one_at_a_time() {
         for name in THREE {
             cluster.stop(name);
             cluster.restart();
-            wait_until("all are ready", || THREE.iter().all(|name| cluster.get(name, "/readyz").0 == 200));
+            cluster.wait_for_voters(&THREE);
         }
         cluster.ok("touch finish");
         submitting.join().unwrap()
@@ -146,7 +147,7 @@ fn commands_keep_working_while_controllers_restart_one_at_a_time() {
 
 #[test]
 fn a_command_that_never_reads_its_answer_holds_up_nobody() {
-    const JOBS: usize = 4000;
+    const JOBS: usize = 1920;
     let cluster = Cluster::up("--nodes 1 --controllers 1");
     thread::scope(|scope| (0..16).for_each(|_| drop(scope.spawn(|| cluster.submit_held(JOBS / 16)))));
     let query = Query::Jobs { filter: Box::default(), with_steps: false };

@@ -43,13 +43,14 @@ impl Cluster {
         self.status().controllers.into_iter().find(|member| member.role == ControllerRole::Follower).unwrap().name
     }
 
-    /// Waits until exactly these are members, and all have a vote and answer.
+    /// Waits until exactly these are members, and all have a vote and are ready.
     #[track_caller]
     pub fn wait_for_voters(&self, names: &[&str]) {
         wait_until(&format!("the voters are {names:?}"), || {
             let members = self.status().controllers;
             members.iter().map(|member| &member.name).eq(names)
                 && members.iter().all(|member| member.responding && member.role != ControllerRole::Learner)
+                && THREE.iter().filter(|name| names.contains(name)).all(|name| self.get(name, "/readyz").0 == 200)
         });
     }
 
@@ -57,10 +58,11 @@ impl Cluster {
         self.layout(daemon)["address"].as_str().unwrap().into()
     }
 
-    /// A controller's status code and body for an HTTP path.
+    /// A controller's status code and body for an HTTP path. The code is 0 if it is not listening.
     pub fn get(&self, controller: &str, path: &str) -> (u16, String) {
         let address = self.layout(controller)["kind"]["controller"]["http"].as_str().unwrap().to_owned();
-        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        let Ok(mut stream) = TcpStream::connect(address) else { return (0, String::new()) };
+        let mut response = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
@@ -116,11 +118,12 @@ impl Cluster {
         layout["daemons"].as_array().unwrap().iter().find(|entry| entry["name"] == daemon).unwrap().clone()
     }
 
-    /// Puts this many held jobs in the queue, one commit each.
+    /// Puts this many held jobs in the queue, one commit each. Their rows take over 1 KB.
     pub fn submit_held(&self, count: usize) {
         let mut submission = Box::new(Submission { hold: true, ..Default::default() });
         submission.payload.script = "#!/bin/sh\n".into();
         submission.spec.name = "held".into();
+        submission.spec.comment = Some("x".repeat(1000));
         let mut client = self.client();
         for _ in 0..count {
             client.command(Command::Submit(submission.clone())).unwrap();
