@@ -26,6 +26,7 @@ pub struct Restored {
     pub lineage: Lineage,
     /// The time of the last decision in the backup.
     pub as_of: Time,
+    /// Those that were pending.
     pub held_jobs: u64,
     pub next_job: JobId,
 }
@@ -33,7 +34,8 @@ pub struct Restored {
 /// Fills an unused data directory from a backup, with `member` as the only voter. The others join it with empty
 /// directories.
 ///
-/// Any pending job may have run since the backup was taken, so all are held.
+/// Any unfinished job may have run to its end since the backup was taken, so all are held. For one that was running, that
+/// takes effect if it is requeued.
 pub fn restore(path: &Path, backup: impl Read, member: Member, now: Time) -> Result<Restored> {
     let directory = Arc::new(Directory::lock(path)?);
     if directory.read_label()?.is_some() {
@@ -77,9 +79,9 @@ fn revise(record: Record, writing: &mut Writing, restored: &mut Restored) {
             (restored.as_of, restored.next_job) = (counters.clock, JobId(counters.last_job.0 + 1));
             writing.put_record(&Record::Counters(counters));
         }
-        Record::Job(mut job) if job.is_pending() => {
+        Record::Job(mut job) if !job.is_finished() => {
             Arc::make_mut(&mut job).hold = Some(Hold::Admin);
-            restored.held_jobs += job.task_count();
+            restored.held_jobs += if job.is_pending() { job.task_count() } else { 0 };
             writing.put_record(&Record::Job(job));
         }
         _ => {}

@@ -1,6 +1,6 @@
 //! Snapshots between members, and backups.
 
-use berth_model::{Archive, Counters, Event, Hold, JobId, Payload, Record};
+use berth_model::{Archive, Counters, Event, Hold, Job, JobId, Payload, Record};
 use berth_raft_store::*;
 use bytes::Bytes;
 use openraft::storage::RaftStateMachine;
@@ -103,6 +103,18 @@ async fn a_restore_begins_a_new_epoch_with_one_member_and_held_jobs() {
     };
     assert_eq!((&done.hold, &held.hold, counters.last_job), (&None, &Some(Hold::Admin), JobId(10_000_002)));
     assert_eq!(visited(&replica.store, None, 0), [1]);
+}
+
+#[tokio::test]
+async fn a_job_that_was_running_in_the_backup_would_not_start_again_unasked() {
+    let mut leader = Replica::founded().await;
+    let mut running = Job { end: None, ..completed(1, 0, 1000) };
+    running.run.as_mut().unwrap().released = None;
+    leader.commit([put(running.clone())]).await;
+    let dir = TempDir::new().unwrap();
+    restore(dir.path(), &chunks(leader.store.checkpoint().unwrap()).concat()[..], member("spare"), at(0)).unwrap();
+    let held = Record::Job(Job { hold: Some(Hold::Admin), ..running }.into());
+    assert_eq!(Replica::open(dir).await.store.records().unwrap(), [held]);
 }
 
 #[tokio::test]
