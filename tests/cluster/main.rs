@@ -12,7 +12,6 @@ mod batch_jobs;
 mod certificates;
 mod commands;
 mod containment;
-mod containment;
 mod controller_faults;
 mod differential;
 mod durability;
