@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use berth_raft_store::{Command, LogStore, Member, MemberId, Raft, StateMachine, Store, TypeConfig};
+use berth_raft_store::{Command, LogStore, Member, MemberId, Raft, StateMachine, Store, TypeConfig, Vote};
 use futures_util::StreamExt;
 use openraft::{
     Config, Instant, LinearizerOption, RaftMetrics, SnapshotPolicy, async_runtime::watch::WatchReceiver,
@@ -23,6 +23,8 @@ const ELECTION_MIN_MILLIS: u64 = 250;
 
 /// A leader who has not heard from a majority for this long stops serving, so that its agents look elsewhere.
 pub const QUORUM_SILENCE: Duration = Duration::from_millis(1500);
+/// Time for one member to win before the next tries, so that they do not split the vote.
+const CAMPAIGN_STAGGER: Duration = Duration::from_millis(150);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -43,6 +45,8 @@ pub struct Replica {
     pub stalled: AtomicBool,
     /// Raft takes one change of membership at a time.
     pub changing_members: Mutex<()>,
+    /// A leader's connections close together, and one campaign is enough.
+    campaigning: Mutex<()>,
 }
 
 impl Replica {
@@ -81,6 +85,7 @@ impl Replica {
             tenure: watch::Sender::new(None),
             stalled: AtomicBool::new(false),
             changing_members: Mutex::new(()),
+            campaigning: Mutex::new(()),
         })
     }
 
@@ -108,7 +113,7 @@ impl Replica {
     pub fn quorum_silence(&self) -> Option<Duration> {
         let leader = self.raft.as_leader().ok()?;
         // The only voter is its own majority, and sends itself no heartbeats.
-        if self.raft_metrics().membership_config.voter_ids().eq([self.id()]) {
+        if self.raft.metrics().borrow_watched().membership_config.voter_ids().eq([self.id()]) {
             return Some(Duration::ZERO);
         }
         Some(leader.last_quorum_acked()?.elapsed())
@@ -118,6 +123,12 @@ impl Replica {
     pub fn has_leader(&self) -> bool {
         let heard = self.raft_metrics().last_leader_contact.is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
         self.tenure.borrow().is_some() || (heard && self.leader_elsewhere().is_some())
+    }
+
+    /// Whether this member leads, or has not missed a leader's heartbeats.
+    pub fn hears_leader_now(&self) -> bool {
+        let heard = self.raft_metrics().last_leader_contact;
+        self.leads_a_majority() || heard.is_some_and(|at| at.elapsed() < Duration::from_millis(2 * HEARTBEAT_MILLIS))
     }
 
     pub fn leads_a_majority(&self) -> bool {
@@ -141,6 +152,18 @@ impl Replica {
         let read = self.raft.ensure_linearizable(fresh).await?;
         anyhow::ensure!(*read.committed_leader_id() == fence, "the leadership has changed");
         Ok(())
+    }
+
+    /// A closed connection is a strong sign that its leader is dead, so the election timeout is skipped. The lease is
+    /// not, and if the leader has been heard again by then, Raft does nothing.
+    pub async fn campaign_after_losing(&self, leader: Vote) {
+        let Ok(_one_campaign) = self.campaigning.try_lock() else { return };
+        let voters = self.raft_metrics().membership_config;
+        let ahead = voters.voter_ids().filter(|&id| id != leader.leader_id.voted_for && id < self.id()).count();
+        tokio::time::sleep(Duration::from_millis(ELECTION_MAX_MILLIS) + CAMPAIGN_STAGGER * ahead as u32).await;
+        if self.raft_metrics().vote == leader && self.raft.runtime_config().is_elect_enabled() {
+            self.raft.trigger().elect(true).await.ok();
+        }
     }
 
     /// Spares the next start the replay of the log.

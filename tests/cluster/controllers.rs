@@ -1,4 +1,4 @@
-//! What tests need to know about a local cluster's controllers, and controllers that they start beside those.
+//! What tests need to know about a local cluster's controllers, and daemons that they start beside those.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -18,9 +18,9 @@ use crate::harness::{Cluster, is_alive, wait_until};
 pub const THREE: [&str; 3] = ["ctl1", "ctl2", "ctl3"];
 
 /// It is killed when dropped, and with the test's thread.
-pub struct ExtraController(Child);
+pub struct ExtraDaemon(Child);
 
-impl Drop for ExtraController {
+impl Drop for ExtraDaemon {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
@@ -101,16 +101,16 @@ impl Cluster {
     }
 
     /// `data` names its data directory and its log.
-    pub fn start_controller(&self, name: &str, data: &str, peers: &[&str]) -> ExtraController {
+    pub fn start_controller(&self, name: &str, data: &str, peers: &[&str]) -> ExtraDaemon {
         self.start_line(&self.controller_line(name, data, peers), data)
     }
 
-    pub fn start_line(&self, line: &str, log: &str) -> ExtraController {
+    pub fn start_line(&self, line: &str, log: &str) -> ExtraDaemon {
         let mut command = self.command(line);
         command.stderr(File::create(self.dir().join(format!("log/{log}.log"))).unwrap());
         // SAFETY: prctl is one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-        ExtraController(command.spawn().unwrap())
+        ExtraDaemon(command.spawn().unwrap())
     }
 
     fn layout(&self, daemon: &str) -> Value {

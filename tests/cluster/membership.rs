@@ -103,3 +103,19 @@ fn an_ordinary_user_may_list_members_and_nothing_more() {
     }
     assert!(!cluster.path("copy").exists());
 }
+
+#[test]
+fn one_spool_holds_a_node_name_at_a_time() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let line = format!(
+        "exec berth-agent --node-name n1 --spool-dir $WORK/spool --socket $WORK/twin.sock --listen 127.0.0.1:0 \
+         --controllers {} --tls-dir \"$CLUSTER\"/tls/agent",
+        cluster.address("ctl1")
+    );
+    let _twin = cluster.start_line(&line, "twin");
+    cluster.wait_for_log("twin", "another agent is connected as node n1");
+    assert_eq!(
+        cluster.ok("sbatch --quiet --wait -o where --wrap 'echo $BERTH_SOCKET' && cat where"),
+        cluster.ok("echo \"$CLUSTER\"/run/n1.sock")
+    );
+}

@@ -14,6 +14,7 @@ use berth_protocol::{
     link::{FromLeader, Hello, Lineage, PARTS_IN_FLIGHT, StreamId, ToLeader, VERDICT_TIMEOUT, Verdict, Welcome},
     tls::{Connection, Reader, Writer},
 };
+use openraft::async_runtime::watch::WatchReceiver;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::{AbortHandle, JoinSet},
@@ -45,6 +46,12 @@ pub async fn serve(mut connection: Connection, replica: &Arc<Replica>) -> Result
 
 /// A member that has won an election is worth waiting for while it loads its state.
 async fn imminent_tenure(replica: &Replica) -> Option<Tenure> {
+    if !replica.hears_leader_now() {
+        // Held back, agents learn the winner at once, and their retries do not crowd the election.
+        let (mut server, vote) = (replica.raft.server_metrics(), replica.raft_metrics().vote);
+        let elected = server.wait_until(|server| server.vote != vote && server.vote.committed);
+        timeout(VERDICT_TIMEOUT / 4, elected).await.ok();
+    }
     let mut tenures = replica.tenure.subscribe();
     loop {
         if let Some(tenure) = tenures.borrow_and_update().clone() {

@@ -30,14 +30,9 @@ impl Followed {
         Followed { queued: (job.attempts <= u32::from(job.run.is_some())).then_some(job.submitted), job, reason: None }
     }
 
-    /// If this ends an attempt, returns when its epilog began and when it was released.
-    pub fn update(
-        &mut self,
-        job: Arc<Job>,
-        node_names: &HashMap<NodeId, String>,
-    ) -> Option<(Option<Time>, Option<Time>)> {
-        let ended_at = job.run.as_ref().map(|run| run.placed).or(job.finished_at());
-        if let Some(at) = ended_at {
+    pub fn update(&mut self, job: Arc<Job>, node_names: &HashMap<NodeId, String>) {
+        let wait_over = job.run.as_ref().map(|run| run.placed).or(job.finished_at());
+        if let Some(at) = wait_over {
             self.waits_for(None, at);
         }
         let before = std::mem::replace(&mut self.job, job.clone());
@@ -50,7 +45,6 @@ impl Followed {
         if let Some(finished) = job.finished_at() {
             self.export(&job, finished, true, node_names);
         }
-        job.run.as_ref().filter(|_| job.is_finished()).map(|run| (run.epilog_started, run.released))
     }
 
     pub fn waits_for(&mut self, reason: Option<Reason>, at: Time) {

@@ -7,7 +7,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use actix::{Actor, Addr, ArbiterHandle, Context, Handler, Message};
 use berth_model::{
-    Batch, Event, Happening, Job, JobId, Key, Note, Reason, Record, Span, Subject, Time, TraceContext, Window,
+    Archive, Batch, Event, Happening, Job, JobId, Key, NodeId, Note, Reason, Record, Span, Subject, Time, TraceContext,
+    Window,
 };
 use berth_protocol::{
     telemetry::{self, KeyValue, RecordedSpan},
@@ -26,9 +27,9 @@ const PASS_SPAN_INTERVAL: Span = Span::millis(100);
 pub struct Chronicle {
     replica: Arc<Replica>,
     cluster: Uuid,
-    /// Unfinished jobs as last committed, to tell what a new record has changed.
+    /// The live records as last committed, to tell what a new record has changed.
     jobs: HashMap<JobId, Followed>,
-    node_names: HashMap<berth_model::NodeId, String>,
+    node_names: HashMap<NodeId, String>,
     last_pass_span: Time,
 }
 
@@ -95,7 +96,7 @@ impl Chronicle {
         let (mut jobs, mut node_names) = (HashMap::new(), HashMap::new());
         for record in records {
             match record {
-                Record::Job(job) if !job.is_finished() => drop(jobs.insert(job.id, Followed::new(job.clone()))),
+                Record::Job(job) => drop(jobs.insert(job.id, Followed::new(job.clone()))),
                 Record::Node(node) => drop(node_names.insert(node.id, node.def.name.clone())),
                 _ => {}
             }
@@ -108,21 +109,24 @@ impl Chronicle {
     }
 
     fn job_changed(&mut self, job: &Arc<Job>) {
-        let followed = self.jobs.entry(job.id).or_insert_with(|| Followed::new(job.clone()));
-        let attempt_over = followed.update(job.clone(), &self.node_names);
-        let metrics = &self.replica.metrics;
-        if let Some((Some(began), Some(released))) = attempt_over {
-            metrics.epilog_duration.observe((released - began).duration().as_secs_f64());
+        let had_finished = self.jobs.get(&job.id).is_some_and(|followed| followed.job.is_finished());
+        if had_finished {
+            // Its end has been told. It may have been requeued.
+            self.jobs.insert(job.id, Followed::new(job.clone()));
+            return;
         }
-        if job.is_finished() {
+        self.jobs.entry(job.id).or_insert_with(|| Followed::new(job.clone())).update(job.clone(), &self.node_names);
+        if let Some(finished) = job.finished_at() {
+            let metrics = &self.replica.metrics;
             metrics.count_finished(job.state(false), job.task_count());
-            self.jobs.remove(&job.id);
+            if let Some(began) = job.run.as_ref().and_then(|run| run.epilog_started) {
+                metrics.epilog_duration.observe((finished - began).duration().as_secs_f64());
+            }
         }
     }
 
     /// The job's record, whether it is live or has finished.
     fn job(&self, id: JobId) -> Option<Arc<Job>> {
-        use berth_model::Archive;
         let filed = || self.replica.store.jobs_by_id(id).ok()?.into_iter().find(|job| job.id == id);
         self.jobs.get(&id).map(|followed| followed.job.clone()).or_else(filed)
     }

@@ -78,11 +78,9 @@ impl Leader {
         outbox: mpsc::UnboundedSender<Outgoing>,
     ) -> Result<SessionId, Refusal> {
         let Some(registration) = registration else { return Ok(self.sessions.open(None, outbox)) };
-        self.sessions.check_name_is_free(self.core.state(), &registration)?;
-        let (spool, hostname) = (registration.info.spool, registration.info.hostname.clone());
         let now = self.begin_decision();
         let node = self.core.register(now, *registration)?;
-        Ok(self.sessions.open(Some((node, spool, hostname)), outbox))
+        Ok(self.sessions.open(Some(node), outbox))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use berth_model::{Batch, Event, NodeId, Order, Record, Refusal, RefusalCode, Registration, SpoolId};
+use berth_model::{Batch, Event, NodeId, Order, Record};
 use berth_protocol::link::{Lineage, Welcome};
 use berth_scheduler::State;
 use tokio::sync::mpsc;
@@ -28,19 +28,12 @@ struct Session {
     welcome: Option<Box<Welcome>>,
 }
 
-/// The agent that holds a node's name.
-struct Holder {
-    session: SessionId,
-    spool: SpoolId,
-    hostname: String,
-}
-
 pub struct Sessions {
     lineage: Lineage,
     term: u64,
     opened: u64,
     sessions: HashMap<SessionId, Session>,
-    holders: HashMap<NodeId, Holder>,
+    holders: HashMap<NodeId, SessionId>,
     unwelcomed: Vec<SessionId>,
 }
 
@@ -53,31 +46,14 @@ impl Sessions {
         self.sessions.len()
     }
 
-    pub fn check_name_is_free(&self, state: &State, registration: &Registration) -> Result<(), Refusal> {
-        let name = &registration.detected.name;
-        match state.node_named(name).and_then(|node| self.holders.get(&node.id)) {
-            Some(holder) if holder.spool != registration.info.spool => Err(RefusalCode::InvalidNode.because(format!(
-                "another agent, on {}, is connected as {name}; stop it, or give this one its own --node-name",
-                holder.hostname
-            ))),
-            _ => Ok(()),
-        }
-    }
-
     /// Ends the node's earlier session, whose connection may have died unnoticed.
-    pub fn open(
-        &mut self,
-        node: Option<(NodeId, SpoolId, String)>,
-        outbox: mpsc::UnboundedSender<Outgoing>,
-    ) -> SessionId {
+    pub fn open(&mut self, node: Option<NodeId>, outbox: mpsc::UnboundedSender<Outgoing>) -> SessionId {
         self.opened += 1;
         let session = SessionId(self.opened);
-        self.sessions.insert(session, Session { node: node.as_ref().map(|(id, ..)| *id), outbox, welcome: None });
+        self.sessions.insert(session, Session { node, outbox, welcome: None });
         self.unwelcomed.push(session);
-        if let Some((id, spool, hostname)) = node
-            && let Some(earlier) = self.holders.insert(id, Holder { session, spool, hostname })
-        {
-            self.sessions.remove(&earlier.session);
+        if let Some(earlier) = node.and_then(|node| self.holders.insert(node, session)) {
+            self.sessions.remove(&earlier);
         }
         session
     }
@@ -95,7 +71,7 @@ impl Sessions {
 
     pub fn order(&self, node: NodeId, order: Order, round: &mut Round) {
         if let Some(holder) = self.holders.get(&node) {
-            round.to_agents.push((self.sessions[&holder.session].outbox.clone(), Outgoing::Order(order)));
+            round.to_agents.push((self.sessions[holder].outbox.clone(), Outgoing::Order(order)));
         }
     }
 
@@ -105,7 +81,7 @@ impl Sessions {
         for event in &batch.events {
             match event {
                 Event::Put(Record::Config(_)) => affected.extend(self.sessions.keys()),
-                Event::Put(Record::Node(node)) => affected.extend(self.holders.get(&node.id).map(|held| held.session)),
+                Event::Put(Record::Node(node)) => affected.extend(self.holders.get(&node.id)),
                 _ => {}
             }
         }

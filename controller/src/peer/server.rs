@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use berth_protocol::{frame::FrameError, now, tls::Connection};
-use berth_raft_store::{CheckpointWriter, Lineage, Snapshot};
+use berth_raft_store::{CheckpointWriter, Lineage, Snapshot, Vote};
 use tokio::{task::block_in_place, time::timeout};
 
 use super::{PeerRequest, PeerResponse, Petition, RaftRequest};
@@ -13,11 +13,28 @@ use crate::{conf::Definition, members, replica::Replica, tenure::Tenure};
 /// A host that lost power never closes its connections.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub async fn serve(mut connection: Connection, replica: &Replica) -> Result<(), FrameError> {
+pub async fn serve(connection: Connection, replica: &Replica) -> Result<(), FrameError> {
+    let mut leader = None;
+    let outcome = answer_all(connection, replica, &mut leader).await;
+    if let Some(leader) = leader {
+        replica.campaign_after_losing(leader).await;
+    }
+    outcome
+}
+
+/// Notes the `leader` who speaks over this connection, if one does.
+async fn answer_all(
+    mut connection: Connection,
+    replica: &Replica,
+    leader: &mut Option<Vote>,
+) -> Result<(), FrameError> {
     let mut snapshot = None;
     while let Ok(frame) = timeout(IDLE_TIMEOUT, connection.reader.receive_bytes()).await {
         let response = match PeerRequest::decode(&frame?)? {
             PeerRequest::Raft(target, request) if target == replica.id() => {
+                if let RaftRequest::Append(append) = &request {
+                    *leader = Some(append.vote);
+                }
                 answer_raft(replica, request, &mut snapshot).await
             }
             PeerRequest::Raft(target, _) => Err(anyhow::anyhow!("this is member {}, not {target}", replica.id())),
