@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use berth_model::text::file_pattern::{self, Place};
 use berth_model::{AgentConfig, AttemptId, Launch, Limits, Payload, Report, SignalTarget, SpoolId, Stop, Time};
 use berth_protocol::step::Visit;
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,12 @@ impl Site {
 }
 
 impl Assignment {
+    /// The script's standard input, output and error.
+    pub fn batch_paths(&self) -> [String; 3] {
+        let place = Place { node_name: Some(&self.site.host.node_name), ..Place::default() };
+        file_pattern::batch_paths(&self.launch.job, place)
+    }
+
     /// The node's numbers for the job's GPUs.
     pub fn gpus(&self) -> impl Iterator<Item = u32> + use<> {
         let mask = self.launch.share.gpu_mask;

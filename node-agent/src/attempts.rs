@@ -16,6 +16,7 @@ use crate::hardware::Hardware;
 use crate::launcher::{self, Launcher};
 use crate::report::abandon;
 use crate::spool::{self, Journal};
+use crate::tunnel::Addresses;
 use crate::users::Users;
 use crate::wire::Wire;
 
@@ -24,6 +25,7 @@ pub struct Attempts {
     hardware: Hardware,
     launcher: Rc<Launcher>,
     users: Rc<Users>,
+    addresses: Addresses,
     /// Known from the first welcome on.
     site: watch::Sender<Option<Arc<Site>>>,
     /// Closed while there is no leader.
@@ -62,10 +64,11 @@ impl Attempts {
         hardware: Hardware,
         launcher: Launcher,
         users: Rc<Users>,
+        addresses: Addresses,
         site: watch::Sender<Option<Arc<Site>>>,
     ) -> Attempts {
         let (leader, _) = mpsc::unbounded_channel();
-        Attempts { host, hardware, launcher: Rc::new(launcher), users, site, leader, held: BTreeMap::new() }
+        Attempts { host, hardware, launcher: Rc::new(launcher), users, addresses, site, leader, held: BTreeMap::new() }
     }
 
     /// Takes over what an earlier agent left in the spool.
@@ -90,6 +93,7 @@ impl Attempts {
             abandon(&mut report);
             return self.send(report);
         }
+        self.addresses.borrow_mut().extend(launch.peers.iter().map(|peer| (peer.name.clone(), peer.address.clone())));
         let cpus = if site.config.pretend_resources {
             Vec::new()
         } else {

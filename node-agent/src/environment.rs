@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
-use berth_model::{Exit, GpusPer, Memory};
+use berth_model::{Exit, Memory, Time};
 use berth_protocol::{local, trace};
 use itertools::Itertools;
 
@@ -46,6 +46,10 @@ impl Environment {
         environment.offer("SLURM_JOB_COMMENT", job.spec.comment.as_ref());
         environment.offer("SLURM_JOB_NTASKS", job.spec.shape.tasks);
         environment.offer("CUDA_VISIBLE_DEVICES", number_list(assignment.gpus()));
+        if assignment.payload.is_some() {
+            let names = ["SLURM_JOB_STDIN", "SLURM_JOB_STDOUT", "SLURM_JOB_STDERR"];
+            names.iter().zip(assignment.batch_paths()).for_each(|(name, path)| environment.set(name, path));
+        }
         environment.set("SLURM_SCRIPT_CONTEXT", if exit.is_some() { "epilog_slurmd" } else { "prolog_slurmd" });
         if let Some(Exit { code, signal }) = exit {
             environment.set("SLURM_JOB_EXIT_CODE", u32::from(code) << 8 | u32::from(signal));
@@ -67,6 +71,7 @@ impl Environment {
         self.set("SLURM_JOB_NUM_NODES", launch.node_count);
         self.set("SLURM_JOB_CPUS_PER_NODE", &launch.cpus_per_node);
         self.set("SLURM_JOB_PARTITION", &launch.partition);
+        self.set("SLURM_JOB_NAME", &job.spec.name);
         self.set("SLURM_JOB_USER", &job.owner.user);
         self.set("SLURM_JOB_UID", job.owner.uid);
         self.set("SLURM_JOB_GID", job.owner.gid);
@@ -93,7 +98,10 @@ impl Environment {
         self.describe_site(&assignment.site);
         self.describe_allocation(assignment);
         self.set(ATTEMPT_VARIABLE, assignment.site.host.unique_name(launch.attempt));
-        self.set("SLURM_JOB_NAME", &job.spec.name);
+        // Counted from the launch, so after a prolog the job has a little longer.
+        let end = assignment.launched + launch.limits.time_limit.min(launch.limits.cutoff_in);
+        self.set("SLURM_JOB_START_TIME", assignment.launched.unix());
+        self.offer("SLURM_JOB_END_TIME", (end != Time::NEVER).then(|| end.unix()));
         self.set("SLURM_SUBMIT_HOST", &job.spec.submit_host);
         self.set("SLURM_NNODES", launch.node_count);
         self.set("SLURM_TASKS_PER_NODE", &launch.tasks_per_node);
@@ -111,23 +119,15 @@ impl Environment {
         self.offer("SLURM_NTASKS_PER_NODE", shape.tasks_per_node);
         self.offer("SLURM_CPUS_PER_TASK", shape.cpus_per_task);
         self.offer("SLURM_CPUS_PER_GPU", shape.cpus_per_gpu);
-        let memory = shape.memory.map(|memory| match memory {
-            Memory::PerNode(megabytes) => ("SLURM_MEM_PER_NODE", megabytes.to_string()),
-            Memory::PerCpu(megabytes) => ("SLURM_MEM_PER_CPU", megabytes.to_string()),
-            Memory::PerGpu(megabytes) => ("SLURM_MEM_PER_GPU", megabytes.to_string()),
-        });
-        let gpus = shape.gpus.as_ref().map(|(per, group)| {
-            let name = match per {
-                GpusPer::Job => "SLURM_GPUS",
-                GpusPer::Node => "SLURM_GPUS_PER_NODE",
-                GpusPer::Task => "SLURM_GPUS_PER_TASK",
-            };
-            (name, group.kind.iter().cloned().chain([group.count.to_string()]).join(":"))
-        });
-        for name in ["MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"] {
-            self.unset(format!("SLURM_{name}"));
-        }
-        memory.into_iter().chain(gpus).for_each(|(name, value)| self.set(name, value));
+        let (per_node, per_cpu, per_gpu) = match shape.memory {
+            Some(Memory::PerNode(megabytes)) => (Some(megabytes), None, None),
+            Some(Memory::PerCpu(megabytes)) => (None, Some(megabytes), None),
+            Some(Memory::PerGpu(megabytes)) => (None, None, Some(megabytes)),
+            None => (None, None, None),
+        };
+        self.offer("SLURM_MEM_PER_NODE", per_node);
+        self.offer("SLURM_MEM_PER_CPU", per_cpu);
+        self.offer("SLURM_MEM_PER_GPU", per_gpu);
     }
 
     /// For the command that `salloc` runs, on whatever host.

@@ -57,7 +57,7 @@ use crate::options::Options;
 use crate::relay::Relay;
 use crate::search::Search;
 use crate::spool::Spool;
-use crate::tunnel::Tunnels;
+use crate::tunnel::{Addresses, Tunnels};
 use crate::users::Users;
 
 pub fn main() -> ExitCode {
@@ -110,7 +110,7 @@ fn run(options: Options) -> anyhow::Result<()> {
 async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forker>) -> anyhow::Result<()> {
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let commands = local::bind(&host.socket).with_context(|| format!("cannot listen at {}", host.socket.display()))?;
-    let users = Rc::new(Users::default());
+    let (users, addresses) = (Rc::new(Users::default()), Addresses::default());
     let (mut attempts, mut visitors) = (None, None);
     if let Some(forker) = forker {
         let peers =
@@ -121,7 +121,8 @@ async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forke
         let (site, sites) = watch::channel(None);
         let left = spool::attempts()?;
         attempts = Some(Attempts::create(|ctx| {
-            let mut attempts = Attempts::new(host.clone(), hardware, Launcher::new(forker), users.clone(), site);
+            let mut attempts =
+                Attempts::new(host.clone(), hardware, Launcher::new(forker), users.clone(), addresses.clone(), site);
             attempts.adopt(left, ctx);
             attempts
         }));
@@ -131,8 +132,12 @@ async fn serve(options: Options, host: Arc<Host>, tls: Tls, forker: Option<Forke
     let sole_user = Some(Uid::effective()).filter(|user| !user.is_root());
     let search = Rc::new(Search::new(tls.clone(), options.controllers, attempts.clone())?);
     let relay = Rc::new(Relay::new(Link::new(search.clone()).start(), search));
-    let tunnels =
-        Rc::new(Tunnels::new(tls, relay.clone(), attempts.map(|attempts| (host.node_name.clone(), attempts))));
+    let tunnels = Rc::new(Tunnels::new(
+        tls,
+        relay.clone(),
+        attempts.map(|attempts| (host.node_name.clone(), attempts)),
+        addresses,
+    ));
     if let Some(listener) = visitors {
         actix::spawn(tunnels.clone().serve(listener));
     }

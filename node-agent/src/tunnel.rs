@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
@@ -14,7 +15,7 @@ use berth_protocol::tls::{Connection, Role, Tls};
 use berth_protocol::{Ask, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use crate::assignment::Greeting;
@@ -25,14 +26,18 @@ use crate::wire::{self, Wire};
 /// Between agents an empty frame is sent this often, because a host that dies closes nothing.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(60);
+/// Anyone who can reach the port can begin one.
+const MAX_HANDSHAKES: usize = 1024;
+
+/// Of other agents, by node. They let steps start and reconnect without a leader.
+pub type Addresses = Rc<RefCell<HashMap<String, String>>>;
 
 pub struct Tunnels {
     tls: Tls,
     relay: Rc<Relay>,
     /// This node's name and attempts; `None` on a login host.
     node: Option<(String, Addr<Attempts>)>,
-    /// Of other agents, by node. They spare a step that reconnects the need for a leader.
-    addresses: RefCell<HashMap<String, String>>,
+    addresses: Addresses,
     /// Held while the leader is asked for addresses, so that a wide step asks once.
     asking: Mutex<()>,
 }
@@ -51,8 +56,8 @@ enum Remote {
 }
 
 impl Tunnels {
-    pub fn new(tls: Tls, relay: Rc<Relay>, node: Option<(String, Addr<Attempts>)>) -> Tunnels {
-        Tunnels { tls, relay, node, addresses: RefCell::default(), asking: Mutex::new(()) }
+    pub fn new(tls: Tls, relay: Rc<Relay>, node: Option<(String, Addr<Attempts>)>, addresses: Addresses) -> Tunnels {
+        Tunnels { tls, relay, node, addresses, asking: Mutex::new(()) }
     }
 
     /// For a client on this host. `taken` is called for each of its frames.
@@ -76,11 +81,14 @@ impl Tunnels {
 
     /// Takes the tunnels of other agents.
     pub async fn serve(self: Rc<Tunnels>, listener: TcpListener) {
-        loop {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Ok(handshake) = handshakes.clone().acquire_owned().await {
             let (socket, peer) = wire::accepted(|| listener.accept()).await;
             let tunnels = self.clone();
             actix::spawn(async move {
-                let served = async { tunnels.receive(tunnels.tls.accept(socket).await?).await };
+                let accepted = tunnels.tls.accept(socket).await;
+                drop(handshake);
+                let served = async { tunnels.receive(accepted?).await };
                 if let Err(error) = served.await {
                     tracing::debug!(%error, %peer, "a connection for a step has failed");
                 }

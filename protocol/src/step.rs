@@ -111,6 +111,8 @@ pub struct Layout {
     pub attempt: AttemptId,
     pub step: u32,
     pub kill_wait: Span,
+    /// The name or address under which the other nodes reach the job's first.
+    pub first_host: String,
     pub nodes: Vec<StepNode>,
 }
 
@@ -153,6 +155,7 @@ pub struct TaskCommand {
     pub environment: Vec<Bytes>,
     pub work_dir: String,
     pub umask: u32,
+    pub soft_limits: SoftLimits,
     /// Standard input, output and error.
     pub streams: [TaskStream; 3],
     pub append: bool,
@@ -162,6 +165,14 @@ pub struct TaskCommand {
     pub bind: bool,
     pub prolog: Option<String>,
     pub epilog: Option<String>,
+}
+
+/// Those that scripts set with `ulimit` for the sake of their tasks. The others often belong to a login host.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SoftLimits {
+    pub stack: u64,
+    pub core: u64,
+    pub files: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

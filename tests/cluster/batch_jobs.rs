@@ -160,6 +160,19 @@ fn job_that_loses_its_supervisor_is_killed_and_requeued() {
     assert!(!is_alive(pid));
 }
 
+#[test]
+fn job_of_a_silent_node_runs_elsewhere_and_its_old_attempt_is_killed() {
+    let cluster = small("--nodes 2 --set SlurmdTimeout=5");
+    cluster.submit("--wrap 'echo $$ >$SLURMD_NODENAME; exec sleep 100'");
+    let old = pid_in(&cluster, "n1");
+    cluster.kill("n1");
+    let new = pid_in(&cluster, "n2");
+    cluster.restart();
+    cluster.wait_for("sinfo -h -n n1 -o %T", "idle");
+    wait_until("the old attempt is killed", || !is_alive(old));
+    assert!(is_alive(new));
+}
+
 /// A power cut leaves the start marker, which was synced, and perhaps nothing of its content.
 #[test]
 fn rebooted_host_reports_its_job_lost_and_does_not_run_it_again() {

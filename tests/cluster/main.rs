@@ -19,6 +19,7 @@ mod field_reports;
 mod five_cases;
 mod hooks;
 mod local_cluster;
+mod local_socket;
 mod membership;
 mod mpi;
 mod observability;

@@ -1,6 +1,9 @@
 //! `srun` and `salloc`.
 
+use std::process::Stdio;
+
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::batch_jobs::{pid_in, small};
 use crate::harness::{Cluster, assert_mentions, is_alive, needs_root, wait_until};
@@ -14,6 +17,7 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
     assert_eq!(cluster.ok(cyclic), "0: n1 1: n2 2: n1 3: n2");
     assert_eq!(cluster.ok("echo in | srun -N2 cat"), "in\nin");
     assert_eq!(cluster.ok("echo in | srun -N2 -l -i 1 cat"), "1: in");
+    assert_eq!(cluster.ok("ulimit -Ss 4321; ulimit -Sn 99; srun sh -c 'ulimit -s; ulimit -n'"), "4321\n99");
 
     for (command, status, error) in [
         ("sh -c 'echo err >&2; exit 3'", 3, "err\nsrun: error: n1: task 0: Exited with exit code 3"),
@@ -61,6 +65,17 @@ fn steps_of_a_batch_job_share_its_cpus_and_are_recorded() {
 }
 
 #[test]
+fn script_starts_steps_without_a_controller() {
+    let cluster = small("--nodes 2");
+    cluster.submit("-N2 -o out --wrap 'echo $$ >pid; until [ -e go ]; do sleep 0.1; done; srun echo task'");
+    pid_in(&cluster, "pid");
+    cluster.wait_for("ls \"$CLUSTER\"/spool/n2/attempts", "1.1");
+    cluster.kill("ctl1");
+    cluster.ok("touch go");
+    cluster.wait_for("cat out", "task\ntask");
+}
+
+#[test]
 fn salloc_holds_nodes_for_its_command() {
     let cluster = small("--nodes 2");
     let outcome =
@@ -82,7 +97,7 @@ fn salloc_holds_nodes_for_its_command() {
 #[test]
 fn allocation_is_released_when_its_client_is_killed() {
     let cluster = small("--nodes 1");
-    let start = |line: &str| cluster.command(line).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let start = |line: &str| cluster.command(line).stderr(Stdio::null()).spawn().unwrap();
     let mut running = start("exec srun --exclusive sh -c 'echo $$ >pid; exec sleep 100'");
     let task = pid_in(&cluster, "pid");
     let mut queued = start("exec salloc true 2>said");
@@ -100,7 +115,7 @@ fn second_ctrl_c_interrupts_the_tasks() {
     let cluster = small("--nodes 1");
     cluster.script("task", "trap 'exit 9' INT; echo $$ >pid; sleep 100 & wait");
     let mut srun = cluster.command("exec env --default-signal=INT srun ./task 2>said").spawn().unwrap();
-    let (task, client) = (pid_in(&cluster, "pid"), nix::unistd::Pid::from_raw(srun.id() as i32));
+    let (task, client) = (pid_in(&cluster, "pid"), Pid::from_raw(srun.id() as i32));
     kill(client, Signal::SIGINT).unwrap();
     cluster.wait_for_text("cat said", "one more within 1 sec");
     assert!(is_alive(task));
@@ -128,6 +143,37 @@ fn slow_reader_holds_a_task_back_and_one_that_leaves_ends_it() {
     let reader = "until [ -e begun ]; do sleep 0.1; done; sleep 1; ls done 2>/dev/null; wc -c";
     assert_eq!(cluster.ok(&format!("{flood} | {{ {reader}; }}")), "30000000");
     assert_eq!(cluster.ok("srun yes | head -1"), "y");
+}
+
+#[test]
+fn srun_that_is_stuck_behind_its_reader_can_be_ended() {
+    let cluster = small("--nodes 1 --set KillWait=1");
+    let mut srun = cluster.command("exec srun sh -c 'echo $$ >pid; exec yes'").stdout(Stdio::piped()).spawn().unwrap();
+    let task = pid_in(&cluster, "pid");
+    kill(Pid::from_raw(srun.id() as i32), Signal::SIGTERM).unwrap();
+    wait_until("srun has exited", || srun.try_wait().unwrap().is_some());
+    cluster.wait_for("squeue -h", "");
+    assert!(!is_alive(task));
+}
+
+#[test]
+fn cancelling_an_allocation_or_losing_its_node_ends_srun() {
+    let cluster = small("--nodes 2 --set SlurmdTimeout=5 --set KillWait=1");
+    let sleep = "exec srun -N2 sh -c 'echo $$ >$SLURM_JOB_ID.$SLURMD_NODENAME; exec sleep 100' 2>said";
+    let mut srun = cluster.command(sleep).spawn().unwrap();
+    let tasks = [pid_in(&cluster, "1.n1"), pid_in(&cluster, "1.n2")];
+    cluster.ok("scancel 1");
+    assert_eq!(srun.wait().unwrap().code(), Some(143));
+    assert_mentions(&cluster.ok("cat said"), &["*** STEP 1.0 ON n1 CANCELLED AT"]);
+    assert!(!tasks.into_iter().any(is_alive));
+
+    let mut srun = cluster.command(sleep).spawn().unwrap();
+    let stranded = [pid_in(&cluster, "2.n1"), pid_in(&cluster, "2.n2")][1];
+    cluster.kill("n2");
+    assert!(!srun.wait().unwrap().success());
+    assert_mentions(&cluster.ok("cat said"), &["DUE TO NODE FAILURE", "n2: lost 1 tasks"]);
+    cluster.restart();
+    wait_until("the task that was cut off is killed", || !is_alive(stranded));
 }
 
 #[test]

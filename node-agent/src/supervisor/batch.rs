@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 
 use berth_model::Payload;
-use berth_model::text::file_pattern::{self, Place};
 use nix::libc::O_NONBLOCK;
 use nix::unistd::Uid;
 
@@ -34,7 +33,7 @@ pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
     let (payload, job, host) = (assignment.payload.as_ref()?, &assignment.launch.job, &assignment.site.host);
     let script = OsString::from(host.spool_dir.join(spool::script_path(assignment.launch.attempt)));
     let arguments = payload.arguments.iter().map(|argument| OsStr::from_bytes(argument).into());
-    let [input, output, error] = paths(assignment);
+    let [input, output, error] = assignment.batch_paths();
     let file = |path: String| Stream::File { path: path.into(), append: job.appends_output() };
     let error = if error == output { Stream::Output } else { file(error) };
     let program = Program {
@@ -43,6 +42,7 @@ pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
         login_environment: payload.login_environment,
         work_dir: job.spec.work_dir.clone().into(),
         umask: payload.umask,
+        soft_limits: None,
         streams: [file(input), file(output), error],
         terminal: false,
         pmi: None,
@@ -73,17 +73,12 @@ fn environment(attempt: &Attempt, payload: &Payload) -> Environment {
     environment
 }
 
-fn paths(assignment: &Assignment) -> [String; 3] {
-    let place = Place { node_name: Some(&assignment.site.host.node_name), ..Place::default() };
-    file_pattern::batch_paths(&assignment.launch.job, place)
-}
-
 /// Adds an error to the script's standard error.
 pub async fn tell_owner(attempt: &Attempt, message: &str) {
     if attempt.assignment.payload.is_none() {
         return;
     }
-    let [.., path] = paths(&attempt.assignment);
+    let [.., path] = attempt.assignment.batch_paths();
     let line = format!("{}: error: {message}\n", attempt.speaker());
     program::as_owner(attempt, || {
         OpenOptions::new().append(true).custom_flags(O_NONBLOCK).open(path)?.write_all(line.as_bytes())

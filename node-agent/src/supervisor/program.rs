@@ -18,12 +18,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use berth_model::text::printable;
 use berth_model::{Exit, Usage};
+use berth_protocol::step::SoftLimits;
 use futures_util::future::LocalBoxFuture;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
@@ -54,6 +55,8 @@ pub struct Program {
     pub login_environment: bool,
     pub work_dir: PathBuf,
     pub umask: u32,
+    /// `None` keeps those that the agent was started with.
+    pub soft_limits: Option<SoftLimits>,
     pub streams: [Stream; 3],
     /// Standard input is a terminal, which becomes the controlling one.
     pub terminal: bool,
@@ -103,6 +106,7 @@ impl Program {
         let has_pmi = self.pmi.map(std::mem::forget).is_some();
         become_owner(attempt, &self.cpus)?;
         umask(Mode::from_bits_truncate(self.umask));
+        self.soft_limits.map_or(Ok(()), apply_limits)?;
 
         let moved = std::env::set_current_dir(&self.work_dir);
         moved.with_context(|| format!("cannot enter the working directory {}", self.work_dir.display()))?;
@@ -173,6 +177,7 @@ pub async fn run_task_epilog(attempt: &Attempt, program: &str, environment: &Env
         login_environment: false,
         work_dir: work_dir.into(),
         umask: 0o022,
+        soft_limits: None,
         streams: [Stream::Null, Stream::Null, Stream::Null],
         terminal: false,
         pmi: None,
@@ -260,6 +265,15 @@ fn become_owner(attempt: &Attempt, cpus: &[usize]) -> anyhow::Result<()> {
     let (soft, hard) = attempt.file_limit;
     setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
     drop_rights(attempt)
+}
+
+/// As far as the node's hard limits allow.
+fn apply_limits(SoftLimits { stack, core, files }: SoftLimits) -> nix::Result<()> {
+    let wanted = [(Resource::RLIMIT_STACK, stack), (Resource::RLIMIT_CORE, core), (Resource::RLIMIT_NOFILE, files)];
+    wanted.into_iter().try_for_each(|(resource, soft)| {
+        let (_, hard) = getrlimit(resource)?;
+        setrlimit(resource, soft.min(hard), hard)
+    })
 }
 
 fn drop_rights(attempt: &Attempt) -> anyhow::Result<()> {

@@ -90,7 +90,9 @@ impl Steps {
         let whole = Totals::of(nodes.iter().map(|node| launch.peers[node.position as usize].share.resources));
         let cpus = nodes.iter().flat_map(|node| &node.tasks).map(|task| task.cpus.len() as u64).sum::<u64>();
         let kill_wait = attempt.config().kill_wait;
-        let layout = Layout { job: launch.job.clone(), attempt: launch.attempt, step, kill_wait, nodes };
+        let (host, _port) = launch.peers[0].address.rsplit_once(':').unwrap_or_default();
+        let first_host = host.trim_matches(['[', ']']).into();
+        let layout = Layout { job: launch.job.clone(), attempt: launch.attempt, step, kill_wait, first_host, nodes };
         let record = Step {
             attempt: launch.attempt,
             number: step,

@@ -184,6 +184,7 @@ fn start(
         login_environment: false,
         work_dir: command.work_dir.clone().into(),
         umask: command.umask,
+        soft_limits: Some(command.soft_limits),
         streams,
         terminal: terminal.is_some(),
         pmi: their_pmi.map(Into::into),

@@ -18,6 +18,8 @@ pub fn variables(layout: &Layout, demand: &Demand, keep_job_counts: bool) -> Vec
         ("STEP_NUM_NODES", nodes.clone()),
         ("STEP_NUM_TASKS", tasks.clone()),
         ("STEP_TASKS_PER_NODE", per_node.clone()),
+        // Scripts use it to find a rendezvous on the node that runs them.
+        ("LAUNCH_NODE_IPADDR", layout.first_host.clone()),
         ("DISTRIBUTION", if demand.cyclic { "cyclic" } else { "block" }.into()),
     ];
     if !keep_job_counts {

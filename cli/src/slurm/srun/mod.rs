@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use berth_model::text::digits;
 use berth_model::{Command, Exit, JobId, Refusal, RefusalCode, Reply, Span, Submission};
-use berth_protocol::step::{Demand, Ending, FromNode, Layout, StepNode, TaskCommand, Tasks, ToNode};
+use berth_protocol::step::{Demand, Ending, FromNode, Layout, SoftLimits, StepNode, TaskCommand, Tasks, ToNode};
 use itertools::Itertools;
 use nix::libc::SIGKILL;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -71,6 +71,7 @@ struct Plan {
     command: Vec<OsString>,
     /// The options as a job's. A step takes its shape, directory and limit from here too.
     submission: Submission,
+    soft_limits: SoftLimits,
 }
 
 impl Srun {
@@ -107,9 +108,11 @@ fn main(args: Vec<OsString>) -> Outcome {
         let idle = FOR_JOBS_ONLY.iter().filter(|long| line.has(long));
         PROGRAM.warn(idle.map(|long| format!("--{long} applies to a job, and does nothing for a step")));
     }
+    let soft = |resource| getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft);
+    let [stack, core, files] = [Resource::RLIMIT_STACK, Resource::RLIMIT_CORE, Resource::RLIMIT_NOFILE].map(soft);
     // A step takes a connection for each of its nodes.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-    let plan = Plan { srun, command: line.operands, submission };
+    let plan = Plan { srun, command: line.operands, submission, soft_limits: SoftLimits { stack, core, files } };
     signals::run_with_signals(async |signals| {
         let ending = match plan.srun.job_id {
             Some(job) => plan.run_step(&mut Links::to_first_node(job), job, signals).await?,
@@ -253,12 +256,14 @@ impl Plan {
     fn launch(&self, links: &mut Links, layout: &Layout, demand: &Demand, append: bool) -> Vec<usize> {
         let srun = &self.srun;
         let mut environment = srun.export.select(env::vars_os());
+        environment.extend(srun.job.variables.iter().map(|(name, value)| (name.into(), value.into())));
         environment.entry("SLURM_SUBMIT_DIR".into()).or_insert_with(|| (&self.submission.payload.submit_dir).into());
         let command = Arc::new(TaskCommand {
             arguments: self.command.clone(),
             environment: export::entries(environment),
             work_dir: self.submission.spec.work_dir.clone(),
             umask: self.submission.payload.umask,
+            soft_limits: self.soft_limits,
             streams: streams::on_nodes(&srun.streams),
             append,
             terminal: srun.terminal.then(terminal::size),

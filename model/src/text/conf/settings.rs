@@ -101,8 +101,12 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         .shown(|c| in_seconds(c.complete_wait)),
     Key::used("MailProg", |s: &mut Settings, v| store(&mut s.config.mail_program, program(v)))
         .shown(|c| listed(&c.mail_program)),
-    Key::used("MpiDefault", |s: &mut Settings, v| {
-        store(&mut s.config.agent.default_mpi, Ok((!is_switched_off(v)).then(|| v.to_lowercase())))
+    Key::judged("MpiDefault", |s: &mut Settings, v| {
+        if !is_switched_off(v) && !v.eq_ignore_ascii_case("pmi2") {
+            return Ok(unsupported("srun serves MPICH's PMI; start Open MPI programs with mpirun"));
+        }
+        s.config.agent.default_mpi = (!is_switched_off(v)).then(|| v.to_lowercase());
+        Ok(Verdict::Used)
     })
     .shown(|c| c.agent.default_mpi.as_deref().unwrap_or("none").into()),
     // Reservations
