@@ -3,7 +3,7 @@
 use bitflags::bitflags;
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuGroup, JobId, License, MAX_GPU_KINDS, Memory, Resources, Span};
+use crate::{GpuGroup, JobId, License, MAX_GPU_KINDS, Memory, PolicyConfig, PreemptMode, Resources, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClusterConfig {
@@ -60,6 +60,7 @@ pub struct ClusterConfig {
     /// `MailProg`.
     pub mail_program: Option<String>,
     pub private_data: PrivateData,
+    pub policy: PolicyConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,6 +160,11 @@ pub struct Partition {
     /// Jobs of a higher tier are planned first.
     pub priority_tier: u16,
     pub priority_job_factor: u16,
+    /// A QOS whose limits apply to all jobs in the partition.
+    pub qos: Option<String>,
+    /// What happens to its jobs when those of a higher tier preempt them. `None` takes the cluster's.
+    pub preempt_mode: Option<PreemptMode>,
+    pub grace_time: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::Display)]
@@ -249,6 +255,7 @@ impl Default for ClusterConfig {
             reservation_epilog: None,
             mail_program: None,
             private_data: PrivateData::empty(),
+            policy: PolicyConfig::default(),
         }
     }
 }
@@ -331,6 +338,9 @@ impl Partition {
             qos_access: AccessList::Unset,
             priority_tier: 1,
             priority_job_factor: 1,
+            qos: None,
+            preempt_mode: None,
+            grace_time: Span::ZERO,
         }
     }
 

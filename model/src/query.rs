@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterConfig, Explanation, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow, PartitionRow, Payload,
-    ReservationRow, UsageRow, Window,
+    Accounting, ClusterConfig, Explanation, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow, PartitionRow,
+    Payload, ReservationRow, UsageRow, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,7 @@ pub enum Query {
         name: Option<String>,
         window: Window,
     },
+    Accounting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,4 +83,5 @@ pub enum Answer {
     Config(Arc<ClusterConfig>),
     Why(Box<Explanation>),
     ReservationUsage(Vec<UsageRow>),
+    Accounting(Box<Accounting>),
 }

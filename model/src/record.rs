@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Association, ClusterConfig, Job, JobId, Node, NodeId, Note, Occurrence, Payload, Reply, RequestId, Reservation,
-    ReservationId, Step, Time,
+    Association, ClusterConfig, Consumption, Job, JobId, Node, NodeId, Note, Occurrence, Payload, Qos, Reply,
+    RequestId, Reservation, ReservationId, Step, Time, User,
 };
 
 /// One log entry. It takes effect whole or not at all.
@@ -44,6 +44,9 @@ pub enum Record {
     Occurrence(Arc<Occurrence>),
     Receipt(Arc<Receipt>),
     Association(Arc<Association>),
+    User(Arc<User>),
+    Qos(Arc<Qos>),
+    Consumption(Arc<Consumption>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -56,6 +59,9 @@ pub enum Key {
     Occurrence(ReservationId),
     Receipt(RequestId),
     Association(String, Option<String>),
+    User(String),
+    Qos(String),
+    Consumption(String, String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +96,9 @@ impl Record {
             Record::Occurrence(occurrence) => Key::Occurrence(occurrence.reservation),
             Record::Receipt(receipt) => Key::Receipt(receipt.request),
             Record::Association(association) => Key::Association(association.account.clone(), association.user.clone()),
+            Record::User(user) => Key::User(user.name.clone()),
+            Record::Qos(qos) => Key::Qos(qos.name.clone()),
+            Record::Consumption(used) => Key::Consumption(used.account.clone(), used.user.clone()),
         }
     }
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterConfig, Constraint, Dependency, Exit, GpuGroup, GpusPer, Identity, JobFilter, JobId, JobRef, License,
-    MailEvents, Memory, Partition, Refusal, RequestId, ReservationEdit, ReservationRow, SignalTarget, Span, Submission,
-    Time, TimeSpec, TraceContext,
+    AccountingEdit, ClusterConfig, Constraint, Dependency, Exit, GpuGroup, GpusPer, Identity, JobFilter, JobId, JobRef,
+    License, MailEvents, Memory, Partition, Refusal, RequestId, ReservationEdit, ReservationRow, SignalTarget, Span,
+    Submission, Time, TimeSpec, TraceContext,
 };
 
 /// A write, as the leader gets it from an agent.
@@ -45,6 +45,8 @@ pub enum Command {
     /// Creates or replaces one partition, until the next `Configure`.
     PutPartition(Box<Partition>),
     DeletePartition(String),
+    /// Makes all the edits, or none.
+    Accounting(Vec<AccountingEdit>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,15 +1,30 @@
 //! Who may do and see what.
 
-use berth_model::{AccessList, Identity, Job, Partition, PrivateData, Refusal, RefusalCode, Reservation};
+use berth_model::{
+    AccessList, AdminLevel, Identity, Job, NORMAL_QOS, Partition, PrivateData, Refusal, RefusalCode, Reservation,
+};
 
 use crate::State;
+use crate::policy::qos_name;
+
+fn level(state: &State, caller: &Identity) -> AdminLevel {
+    // Root is known by its number, and not by what some host calls it.
+    state
+        .accounts
+        .users
+        .get(&caller.user)
+        .filter(|user| user.name != berth_model::ROOT)
+        .map_or(AdminLevel::None, |user| user.level)
+}
 
 pub fn is_admin(state: &State, caller: &Identity) -> bool {
-    caller.uid == 0 || state.config().admin_user.as_ref() == Some(&caller.user)
+    caller.uid == 0
+        || state.config().admin_user.as_ref() == Some(&caller.user)
+        || level(state, caller) == AdminLevel::Administrator
 }
 
 pub fn is_operator(state: &State, caller: &Identity) -> bool {
-    is_admin(state, caller)
+    is_admin(state, caller) || level(state, caller) == AdminLevel::Operator
 }
 
 pub fn require_admin(state: &State, caller: &Identity, deed: &str) -> Result<(), Refusal> {
@@ -42,22 +57,25 @@ fn groups(user: &Identity) -> impl Iterator<Item = &str> {
     user.groups.iter().chain([&user.group]).map(String::as_str)
 }
 
-/// The accounts that a user is a member of.
-pub fn accounts_of<'a>(state: &'a State, user: &'a Identity) -> impl Iterator<Item = &'a str> {
-    let memberships = state.associations.values().filter(|association| association.user.as_ref() == Some(&user.user));
-    memberships.map(|association| association.account.as_str())
+/// The accounts that a user is a member of, and those above them.
+pub fn accounts_of<'a>(state: &'a State, user: &Identity) -> impl Iterator<Item = &'a str> + use<'a> {
+    state.accounts.memberships(&user.user).flat_map(|association| state.accounts.lineage(&association.account))
 }
 
-/// Naming an account proves nothing: only its members pass a list that allows it.
+/// Naming an account proves nothing: only its members pass a list that allows it, or an account above it.
 fn account_passes(state: &State, list: &AccessList, job: &Job) -> bool {
-    let Some(account) = &job.spec.account else { return list.admits([]) };
-    let is_member = || state.associations.contains_key(&(account.clone(), Some(job.owner.user.clone())));
+    let named = job.spec.account.iter().flat_map(|account| state.accounts.lineage(account));
     match list {
         AccessList::Unset => true,
-        _ if is_member() => list.admits([account.as_str()]),
+        _ if state.accounts.of_job(job).is_some() => list.admits(named),
         AccessList::Allow(_) => false,
-        AccessList::Deny(_) => list.admits(accounts_of(state, &job.owner).chain([account.as_str()])),
+        AccessList::Deny(_) => list.admits(named.chain(accounts_of(state, &job.owner))),
     }
+}
+
+/// Nor does naming a QOS, where `AccountingStorageEnforce` lets anyone do that.
+fn qos_passes(state: &State, list: &AccessList, job: &Job) -> bool {
+    *list == AccessList::Unset || (list.admits([qos_name(job)]) && state.accounts.grants_qos(job))
 }
 
 /// The list that keeps a job out of a reservation, when it runs in `partition`.
@@ -69,7 +87,7 @@ pub fn list_barring(state: &State, reservation: &Reservation, job: &Job, partiti
         Some("Groups")
     } else if !account_passes(state, &access.accounts, job) {
         Some("Accounts")
-    } else if !access.qos.admits(job.spec.qos.as_deref()) {
+    } else if !qos_passes(state, &access.qos, job) {
         Some("QOS")
     } else if !access.partitions.admits([partition]) {
         Some("AllowedPartitions")
@@ -85,9 +103,16 @@ pub fn reservation_admits(state: &State, reservation: &Reservation, job: &Job, p
 /// Whether some job of the user's could use the reservation.
 pub fn reservation_admits_user(state: &State, reservation: &Reservation, user: &Identity) -> bool {
     let access = &reservation.access;
-    access.users.admits([user.user.as_str()])
-        && access.groups.admits(groups(user))
-        && access.accounts.admits(accounts_of(state, user))
+    access.users.admits([user.user.as_str()]) && access.groups.admits(groups(user)) && {
+        let (accounts, mut memberships) = (&state.accounts, state.accounts.memberships(&user.user).peekable());
+        let as_nobody = memberships.peek().is_none() && access.accounts.admits([]) && access.qos.admits([NORMAL_QOS]);
+        as_nobody
+            || memberships.any(|it| {
+                access.accounts.admits(accounts.lineage(&it.account))
+                    && (access.qos == AccessList::Unset
+                        || accounts.qos_list(it).into_iter().any(|qos| access.qos.admits([qos])))
+            })
+    }
 }
 
 pub fn partition_admits_user(state: &State, partition: &Partition, user: &Identity) -> bool {
@@ -106,7 +131,7 @@ pub fn check_partition_access(state: &State, partition: &Partition, job: &Job) -
         Err(code.because(format!("the {rule} setting of partition {name:?} keeps {user} out")))
     } else if !account_passes(state, &partition.accounts, job) {
         Err(RefusalCode::InvalidAccount.because(format!("partition {name:?} is not open to this job's account")))
-    } else if !partition.qos_access.admits(job.spec.qos.as_deref()) {
+    } else if !qos_passes(state, &partition.qos_access, job) {
         Err(RefusalCode::InvalidQos.because(format!("partition {name:?} is not open to this job's QOS")))
     } else {
         Ok(())

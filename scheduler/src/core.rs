@@ -12,7 +12,7 @@ use crate::ledger::Ledger;
 use crate::node::{self, Links};
 use crate::planner::Planner;
 use crate::purge::Purger;
-use crate::{Effect, Gauges, State, View, configure, job, reservation, why};
+use crate::{Effect, Gauges, State, View, configure, job, policy, reservation, why};
 
 /// One leadership's working state. It includes decisions that are not committed yet, so if a batch fails to commit,
 /// the whole `Core` must be dropped.
@@ -157,6 +157,7 @@ impl Core {
                 configure::configure(ledger, caller, config).map(|warnings| Reply::Done { warnings })
             }
             Command::PutPartition(partition) => configure::put_partition(ledger, caller, partition).map(done),
+            Command::Accounting(edits) => policy::edit(ledger, caller, edits).map(|warnings| Reply::Done { warnings }),
             Command::DeletePartition(name) => configure::delete_partition(ledger, caller, name).map(done),
         }
     }

@@ -16,6 +16,7 @@ mod ledger;
 mod node;
 mod placement;
 mod planner;
+mod policy;
 mod purge;
 mod query;
 mod reservation;

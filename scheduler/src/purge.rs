@@ -72,7 +72,7 @@ fn tend(ledger: &mut Ledger, key: &Key) -> Time {
         Key::Config => ledger
             .untended
             .extend(ledger.state.reservations.keys().copied().map(Key::Reservation).chain([Key::Counters])),
-        Key::Occurrence(_) | Key::Association(..) => {}
+        Key::Occurrence(_) | Key::Association(..) | Key::User(_) | Key::Qos(_) | Key::Consumption(..) => {}
     }
     Time::NEVER
 }

@@ -5,14 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use berth_model::text::{hostlist, time};
 use berth_model::{
-    Association, ClusterConfig, Condition, Counters, Identity, Job, JobId, JobRef, JobState, Key, Node, NodeId,
-    NodeSet, Occurrence, Receipt, Record, RequestId, Reservation, ReservationId, Share, Time,
+    ClusterConfig, Condition, Counters, Identity, Job, JobId, JobRef, JobState, Key, Node, NodeId, NodeSet, Occurrence,
+    Receipt, Record, RequestId, Reservation, ReservationId, Share, Time,
 };
 use imbl::{OrdMap, OrdSet};
 use itertools::{EitherOrBoth, Itertools};
 use jiff::tz::TimeZone;
 
 use crate::inventory::Inventory;
+use crate::policy::Accounts;
 
 #[derive(Clone)]
 pub struct State {
@@ -24,7 +25,7 @@ pub struct State {
     pub(crate) reservations: OrdMap<ReservationId, Arc<Reservation>>,
     pub(crate) occurrences: OrdMap<ReservationId, Arc<Occurrence>>,
     pub(crate) receipts: OrdMap<RequestId, Arc<Receipt>>,
-    pub(crate) associations: OrdMap<(String, Option<String>), Arc<Association>>,
+    pub(crate) accounts: Accounts,
 
     pub(crate) in_service: NodeSet,
     pub(crate) unfinished_jobs: usize,
@@ -92,7 +93,7 @@ impl Default for State {
             reservations: OrdMap::new(),
             occurrences: OrdMap::new(),
             receipts: OrdMap::new(),
-            associations: OrdMap::new(),
+            accounts: Accounts::default(),
             in_service: NodeSet::default(),
             unfinished_jobs: 0,
             inventory: OnceLock::new(),
@@ -179,6 +180,11 @@ impl State {
     /// The jobs that hold something on the node.
     pub(crate) fn jobs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Job>> {
         self.resolve(self.on_node.get(node))
+    }
+
+    /// The jobs that hold something.
+    pub(crate) fn live_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.resolve(self.on_node.0.iter().map(|(_, job)| *job).unique())
     }
 
     pub(crate) fn completing_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
@@ -272,7 +278,12 @@ impl State {
             Key::Occurrence(id) => self.occurrences.get(id).cloned().map(Record::Occurrence),
             Key::Receipt(id) => self.receipts.get(id).cloned().map(Record::Receipt),
             Key::Association(account, user) => {
-                self.associations.get(&(account.clone(), user.clone())).cloned().map(Record::Association)
+                self.accounts.get(account, user.as_deref()).cloned().map(Record::Association)
+            }
+            Key::User(name) => self.accounts.users.get(name).cloned().map(Record::User),
+            Key::Qos(name) => self.accounts.qos.get(name).cloned().map(Record::Qos),
+            Key::Consumption(account, user) => {
+                self.accounts.consumption.get(&(account.clone(), user.clone())).cloned().map(Record::Consumption)
             }
         }
     }
@@ -303,8 +314,11 @@ impl State {
             }
             Record::Occurrence(occurrence) => drop(self.occurrences.insert(occurrence.reservation, occurrence)),
             Record::Receipt(receipt) => drop(self.receipts.insert(receipt.request, receipt)),
-            Record::Association(association) => {
-                self.associations.insert((association.account.clone(), association.user.clone()), association);
+            Record::Association(association) => self.accounts.put(association),
+            Record::User(user) => drop(self.accounts.users.insert(user.name.clone(), user)),
+            Record::Qos(qos) => drop(self.accounts.qos.insert(qos.name.clone(), qos)),
+            Record::Consumption(used) => {
+                drop(self.accounts.consumption.insert((used.account.clone(), used.user.clone()), used))
             }
         }
     }
@@ -323,7 +337,10 @@ impl State {
             }
             Key::Occurrence(id) => drop(self.occurrences.remove(id)),
             Key::Receipt(id) => drop(self.receipts.remove(id)),
-            Key::Association(account, user) => drop(self.associations.remove(&(account.clone(), user.clone()))),
+            Key::Association(account, user) => self.accounts.remove(account, user.as_deref()),
+            Key::User(name) => drop(self.accounts.users.remove(name)),
+            Key::Qos(name) => drop(self.accounts.qos.remove(name)),
+            Key::Consumption(account, user) => drop(self.accounts.consumption.remove(&(account.clone(), user.clone()))),
         }
     }
 

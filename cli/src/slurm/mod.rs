@@ -12,6 +12,7 @@ pub(crate) mod manual;
 mod node_state;
 mod options;
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sbatch;
 mod scancel;
@@ -20,6 +21,7 @@ mod selection;
 mod sinfo;
 mod squeue;
 mod srun;
+mod sshare;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -52,6 +54,7 @@ struct Program {
 
 const PROGRAMS: &[&Program] = &[
     &sacct::PROGRAM,
+    &sacctmgr::PROGRAM,
     &salloc::PROGRAM,
     &sbatch::PROGRAM,
     &scancel::PROGRAM,
@@ -59,6 +62,7 @@ const PROGRAMS: &[&Program] = &[
     &sinfo::PROGRAM,
     &squeue::PROGRAM,
     &srun::PROGRAM,
+    &sshare::PROGRAM,
 ];
 
 /// The names that `berth` answers to.

@@ -72,6 +72,23 @@ pub const fn sized<R>(keys: &'static str, width: i16, get: fn(&R) -> Value<'_>) 
     Field { keys, header: "", width, get }
 }
 
+pub const fn field_of_width<R>(
+    keys: &'static str,
+    header: &'static str,
+    width: i16,
+    get: fn(&R) -> Value<'_>,
+) -> Field<R> {
+    Field { keys, header, width, get }
+}
+
+/// How `sacctmgr` and `sshare` print.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub no_header: bool,
+    /// Whether the delimiter ends each line too.
+    pub parsable: Option<bool>,
+}
+
 impl<R> Field<R> {
     fn letter(&self) -> Option<char> {
         self.keys.strip_prefix('%')?.chars().next()
@@ -171,6 +188,20 @@ impl<R> Fields<R> {
             last.suffix.clear();
         }
         Ok(table)
+    }
+
+    /// Prints a whole table, in a format that [`Fields::by_sized_names`] takes.
+    pub fn print(&self, format: &str, style: Style, rows: &[R]) -> Outcome {
+        let mut table = self.by_sized_names(format, style.parsable.map(|trailing| ("|", trailing)))?;
+        Output::with(|out| {
+            if !style.no_header {
+                table.write_header(out)?;
+            }
+            if !style.no_header && style.parsable.is_none() {
+                table.write_rule(out)?;
+            }
+            rows.iter().try_for_each(|row| table.write_row(out, row))
+        })
     }
 
     /// Letters or names with commas between them, each descending after a `-`. Equal rows keep their order.

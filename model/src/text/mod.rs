@@ -1,5 +1,6 @@
 //! The text forms of the vocabulary, as Slurm's users type and read them.
 
+pub mod accounting;
 pub mod conf;
 pub mod constraint;
 pub mod file_pattern;

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use crate::ledger::Ledger;
 use crate::placement::{self, Scene, Sizing};
 use crate::timeline::{Bookings, Entry};
-use crate::{State, access};
+use crate::{State, access, policy};
 
 /// Fills in the defaults and checks the job. Returns what its owner should be told.
 pub fn admit(ledger: &Ledger, caller: &Identity, job: &mut Job) -> Result<Vec<String>, Refusal> {
@@ -51,8 +51,7 @@ fn fill_defaults(state: &State, job: &mut Job) -> Result<(), Refusal> {
         shape.cpus_per_gpu = shape.cpus_per_gpu.or(partition.default_cpus_per_gpu);
     }
     shape.required_nodes = shape.required_nodes.drain(..).unique().collect();
-    spec.account = spec.account.take().or_else(|| access::accounts_of(state, &job.owner).next().map(Into::into));
-    Ok(())
+    policy::settle_account(state, job)
 }
 
 fn check_names(state: &State, job: &Job) -> Result<(), Refusal> {

@@ -61,6 +61,7 @@ pub fn conclude(ledger: &mut Ledger, mut job: Job, newly_ended: bool) {
     {
         run.released = Some(ledger.now);
         charge_hook_time(ledger, &job);
+        crate::policy::charge(ledger, &job);
     }
     if !job.is_finished() {
         ledger.put_job(job);

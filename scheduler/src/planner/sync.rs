@@ -45,8 +45,13 @@ impl Planner {
                     self.changed = true;
                     self.freed_reservations.push(reservation);
                 }
-                Key::Association(..) => self.changed = true,
-                Key::Counters | Key::Config | Key::Occurrence(_) | Key::Receipt(_) => {}
+                Key::Association(..) | Key::Qos(_) => self.changed = true,
+                Key::Counters
+                | Key::Config
+                | Key::Occurrence(_)
+                | Key::Receipt(_)
+                | Key::User(_)
+                | Key::Consumption(..) => {}
             }
         }
     }

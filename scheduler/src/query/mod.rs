@@ -1,5 +1,6 @@
 //! Answering queries from a snapshot.
 
+mod accounts;
 mod cluster;
 mod jobs;
 mod reservations;
@@ -41,6 +42,7 @@ impl View {
             Query::Payload(job) => self.payload(*job, archive),
             Query::Cluster => Ok(self.cluster()),
             Query::Reservations { occurrences_in } => Ok(self.reservations(*occurrences_in)),
+            Query::Accounting => Ok(self.accounting()),
             Query::Licenses => Ok(self.licenses()),
             Query::Config => Ok(Answer::Config(self.state.config().clone())),
             Query::WhyJob(reference) => why::job(self, archive, reference).map(explained),

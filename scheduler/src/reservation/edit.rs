@@ -104,14 +104,16 @@ fn check_access(state: &State, reservation: &Reservation) -> Result<Vec<String>,
     if *access == Default::default() {
         return clash("one of Users, Groups, Accounts, QOS and AllowedPartitions must say who may use it");
     }
-    if access.qos != AccessList::Unset || reservation.max_start_delay.is_some() {
-        return Err(RefusalCode::Unsupported.because("QOS and MaxStartDelay are not supported"));
+    if reservation.max_start_delay.is_some() {
+        return Err(RefusalCode::Unsupported.because("MaxStartDelay is not supported"));
+    }
+    if let Some(unknown) = access.qos.names().iter().find(|name| !state.accounts.qos.contains_key(*name)) {
+        return Err(RefusalCode::InvalidQos.because(format!("there is no QOS {unknown:?}")));
     }
     if let Some(unknown) = access.partitions.names().iter().find(|name| state.config().partition(name).is_none()) {
         return Err(RefusalCode::InvalidPartition.because(format!("there is no partition {unknown:?}")));
     }
-    let unknown =
-        access.accounts.names().iter().filter(|name| !state.associations.contains_key(&((*name).clone(), None)));
+    let unknown = access.accounts.names().iter().filter(|name| !state.accounts.tree.contains_key(*name));
     Ok(unknown.map(|name| format!("there is no account {name:?} yet; only its members will pass")).collect())
 }
 
