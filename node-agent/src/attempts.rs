@@ -10,15 +10,14 @@ use berth_protocol::link::{ToLeader, Welcome};
 use berth_protocol::now;
 use tokio::sync::{mpsc, watch};
 
-use crate::assignment::{Assignment, Direction, Gate, Greeting, Holding, Host, Site, Status};
+use crate::assignment::{Assignment, Direction, Gate, Holding, Host, Site, Status};
 use crate::gate::{self, Neighbour};
 use crate::hardware::Hardware;
-use crate::launcher::{self, Launcher};
+use crate::launcher::{self, Launcher, Supervisor};
 use crate::report::abandon;
 use crate::spool::{self, Journal};
 use crate::tunnel::Addresses;
 use crate::users::Users;
-use crate::wire::Wire;
 
 pub struct Attempts {
     host: Arc<Host>,
@@ -77,7 +76,7 @@ impl Attempts {
             let recovered = Journal::recover(attempt).unwrap_or_default();
             let report = recovered.report.unwrap_or_else(|| Report::new(attempt, now()));
             tracing::info!(%attempt, "adopting");
-            let connect = async move { Ok(Wire::connect(attempt, &Greeting::Adopt).await.ok()) };
+            let connect = async move { Ok(Supervisor::adopt(attempt).await) };
             self.hold(recovered.holding, report, connect, ctx).steps = recovered.steps;
         }
     }
@@ -124,7 +123,7 @@ impl Attempts {
         &mut self,
         holding: Option<Holding>,
         mut report: Report,
-        connect: impl Future<Output = anyhow::Result<Option<Wire>>> + 'static,
+        connect: impl Future<Output = anyhow::Result<Option<Supervisor>>> + 'static,
         ctx: &mut Context<Self>,
     ) -> &mut Held {
         let (supervisor, directions) = mpsc::unbounded_channel();
@@ -135,9 +134,9 @@ impl Attempts {
         actix::spawn(async move {
             let hear = |status| address.do_send(Heard(status));
             match connect.await {
-                Ok(wire) => {
-                    if let Some(wire) = wire
-                        && launcher::follow(wire, directions, hear).await
+                Ok(supervisor) => {
+                    if let Some(supervisor) = supervisor
+                        && supervisor.follow(directions, hear).await
                     {
                         return;
                     }

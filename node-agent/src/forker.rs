@@ -1,15 +1,15 @@
 //! The small process that supervisors are forked from.
 //!
-//! A fork costs a fraction of an exec, but the agent cannot fork itself: it has threads, and holds the TLS key.
+//! A fork costs a fraction of an exec, but the agent cannot fork itself: it has threads, and holds the TLS key. The
+//! forker is sent a [`Handover`] for each new supervisor, and over that the supervisor is sent its attempt's listener.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixListener;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, signal};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::socket::{self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType};
 use nix::unistd::{ForkResult, fork, setsid};
 
@@ -19,28 +19,42 @@ use crate::{process, supervisor};
 pub const PROGRAM_NAME: &str = "berth-supervisor";
 
 pub struct Forker {
-    requests: OwnedFd,
+    requests: Handover,
     child: Child,
 }
 
+/// The sending end of a channel for descriptors.
+pub struct Handover(OwnedFd);
+
 impl Forker {
     pub fn start() -> io::Result<Forker> {
-        let (requests, theirs) =
-            socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        let (requests, theirs) = Handover::new()?;
         let mut command = Command::new("/proc/self/exe");
-        // The spool's path is for those who look for a node's supervisors.
+        // The spool's path tells the supervisors of several agents apart in `ps`.
         command.arg0(PROGRAM_NAME).arg(std::env::current_dir()?);
-        command.stdin(theirs).stdout(Stdio::null()).process_group(0);
-        Ok(Forker { requests, child: command.spawn()? })
+        Ok(Forker { requests, child: command.stdin(theirs).stdout(Stdio::null()).process_group(0).spawn()? })
     }
 
-    /// Has a supervisor started, which takes over the listener.
-    pub fn fork(&mut self, listener: &UnixListener) -> io::Result<()> {
+    /// Has a supervisor started. It exits when it has no attempt and the result is dropped.
+    pub fn fork(&mut self) -> io::Result<Handover> {
         if self.child.try_wait()?.is_some() {
             *self = Forker::start()?;
         }
-        let rights = [ControlMessage::ScmRights(&[listener.as_raw_fd()])];
-        socket::sendmsg::<()>(self.requests.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None)?;
+        let (ours, theirs) = Handover::new()?;
+        self.requests.send(theirs).map(|()| ours)
+    }
+}
+
+impl Handover {
+    fn new() -> io::Result<(Handover, OwnedFd)> {
+        let (ours, theirs) =
+            socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        Ok((Handover(ours), theirs))
+    }
+
+    pub fn send(&self, descriptor: impl AsFd) -> io::Result<()> {
+        let rights = [ControlMessage::ScmRights(&[descriptor.as_fd().as_raw_fd()])];
+        socket::sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None)?;
         Ok(())
     }
 }
@@ -49,16 +63,19 @@ impl Forker {
 pub fn serve() -> ExitCode {
     process::close_descriptors(3, u32::MAX);
     // SAFETY: no handler is installed. Ignoring the signal has the kernel reap supervisors.
-    let _ = unsafe { signal(nix::sys::signal::SIGCHLD, SigHandler::SigIgn) };
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) };
     let _ = nix::sys::prctl::set_name(c"berth-supervisor");
-    while let Some(listener) = next_listener() {
+    while let Some(handover) = receive() {
         // SAFETY: this process has one thread.
         match unsafe { fork() } {
             Ok(ForkResult::Child) => {
                 let _ = setsid();
-                // If supervisors kept the channel open, requests to a dead forker would seem to arrive.
-                let _ = nix::unistd::dup2_stdin(io::stdout());
-                return supervisor::run(listener);
+                let listeners = std::iter::from_fn(receive).map(Into::into);
+                let served =
+                    nix::unistd::dup2_stdin(handover).map_err(Into::into).and_then(|()| supervisor::run(listeners));
+                return served
+                    .inspect_err(|error| eprintln!("{PROGRAM_NAME}: {error:#}"))
+                    .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
             }
             Ok(ForkResult::Parent { .. }) => {}
             Err(error) => eprintln!("{PROGRAM_NAME}: cannot fork: {error}"),
@@ -67,7 +84,8 @@ pub fn serve() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn next_listener() -> Option<UnixListener> {
+/// The next descriptor on standard input.
+fn receive() -> Option<OwnedFd> {
     let mut space = nix::cmsg_space!(RawFd);
     loop {
         let mut byte = [0];
@@ -78,6 +96,6 @@ fn next_listener() -> Option<UnixListener> {
         };
         let ControlMessageOwned::ScmRights(descriptors) = message.cmsgs().ok()?.next()? else { return None };
         // SAFETY: the kernel has just made this descriptor for us.
-        return Some(unsafe { UnixListener::from_raw_fd(*descriptors.first()?) });
+        return Some(unsafe { OwnedFd::from_raw_fd(*descriptors.first()?) });
     }
 }

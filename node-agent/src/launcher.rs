@@ -3,22 +3,37 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use berth_model::{AttemptId, Report};
+use berth_model::{AttemptId, Finish, Report};
 use berth_protocol::now;
 use nix::libc::SIGKILL;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::assignment::{Assignment, Direction, Greeting, Holding, Host, Status};
-use crate::forker::Forker;
+use crate::forker::{Forker, Handover};
 use crate::process;
 use crate::report::abandon;
 use crate::spool::{self, Entry, Journal};
 use crate::wire::Wire;
 
+/// How long a supervisor whose job has ended is kept for the same user's next. In a run of short jobs, making and
+/// unmaking its process would otherwise be the largest cost.
+const SPARE_FOR: Duration = Duration::from_secs(1);
+
+/// Idle supervisors, with their last job's owner and end.
+type Spares = Rc<RefCell<Vec<(u32, Instant, Handover)>>>;
+
+pub struct Supervisor {
+    wire: Wire,
+    /// If it may serve again: where it goes then, its job's owner, and the way to it.
+    reuse: Option<(Spares, u32, Handover)>,
+}
+
 pub struct Launcher {
+    spares: Spares,
     forker: RefCell<Forker>,
     syncs: mpsc::UnboundedSender<oneshot::Sender<Result<(), String>>>,
 }
@@ -35,11 +50,13 @@ impl Launcher {
                 waiting.drain(..).for_each(|launch| drop(launch.send(synced.clone())));
             }
         });
-        Launcher { forker: RefCell::new(forker), syncs }
+        Launcher { spares: Spares::default(), forker: RefCell::new(forker), syncs }
     }
 
-    pub async fn launch(&self, assignment: Assignment, holding: Holding) -> anyhow::Result<Wire> {
-        let attempt = assignment.launch.attempt;
+    pub async fn launch(&self, assignment: Assignment, holding: Holding) -> anyhow::Result<Supervisor> {
+        let (attempt, uid) = (assignment.launch.attempt, holding.uid);
+        // A hook may leave children behind, and a client's session may linger.
+        let plain = !assignment.site.config.has_hooks() && assignment.payload.is_some();
         let marked = Journal::open(attempt).and_then(|journal| journal.append(&Entry::Holding(holding)));
         marked.context("cannot write the spool")?;
         let listener = UnixListener::bind(spool::socket_path(attempt)).context("cannot write the spool")?;
@@ -47,31 +64,60 @@ impl Launcher {
         self.syncs.send(sender)?;
         // The supervisor starts up during the sync, and does nothing until it has its assignment.
         let mut wire = Wire::new(tokio::net::UnixStream::connect(spool::socket_path(attempt)).await?);
-        self.forker.borrow_mut().fork(&listener).context("cannot start a supervisor")?;
-        drop(listener);
+        let handover = self.hand_over(listener, plain.then_some(uid)).context("cannot start a supervisor")?;
         synced.await?.map_err(anyhow::Error::msg).context("cannot sync the spool")?;
         wire.writer.send(&Greeting::Assign(Box::new(assignment))).await.context("cannot start a supervisor")?;
-        Ok(wire)
+        Ok(Supervisor { wire, reuse: plain.then(|| (self.spares.clone(), uid, handover)) })
+    }
+
+    /// To a spare supervisor of this user, or else to a new one.
+    fn hand_over(&self, listener: UnixListener, user: Option<u32>) -> io::Result<Handover> {
+        let mut spares = self.spares.borrow_mut();
+        let spare = spares.iter().rposition(|(uid, ..)| Some(*uid) == user).map(|index| spares.remove(index).2);
+        if let Some(spare) = spare.filter(|spare| spare.send(&listener).is_ok()) {
+            return Ok(spare);
+        }
+        let fresh = self.forker.borrow_mut().fork()?;
+        fresh.send(listener).map(|()| fresh)
     }
 }
 
-/// Relays until the supervisor has gone. Says whether it had released the attempt.
-pub async fn follow(wire: Wire, mut directions: mpsc::UnboundedReceiver<Direction>, hear: impl Fn(Status)) -> bool {
-    let Wire { mut reader, mut writer } = wire;
-    loop {
-        tokio::select! {
-            status = reader.receive::<Status>() => {
-                let Ok(status) = status else { return false };
-                let released = status.report.released.is_some();
-                hear(status);
-                if released {
-                    return true;
-                }
-            }
-            // A supervisor that has gone may have left its last status to be read.
-            Some(direction) = directions.recv() => drop(writer.send(&direction).await),
-        }
+impl Supervisor {
+    pub async fn adopt(attempt: AttemptId) -> Option<Supervisor> {
+        Some(Supervisor { wire: Wire::connect(attempt, &Greeting::Adopt).await.ok()?, reuse: None })
     }
+
+    /// Relays until the supervisor is done. Says whether it had released the attempt.
+    pub async fn follow(self, mut directions: mpsc::UnboundedReceiver<Direction>, hear: impl Fn(Status)) -> bool {
+        let Supervisor { wire: Wire { mut reader, mut writer }, mut reuse } = self;
+        let mut released = false;
+        while !released {
+            tokio::select! {
+                status = reader.receive::<Status>() => {
+                    let Ok(status) = status else { return false };
+                    released = status.report.released.is_some();
+                    reuse = reuse.filter(|_| is_uneventful(&status.report));
+                    hear(status);
+                }
+                // A supervisor that has gone may have left its last status to be read.
+                Some(direction) = directions.recv() => drop(writer.send(&direction).await),
+            }
+        }
+        if let Some((spares, uid, handover)) = reuse {
+            spares.borrow_mut().push((uid, Instant::now(), handover));
+            actix::spawn(async move {
+                tokio::time::sleep(SPARE_FOR).await;
+                spares.borrow_mut().retain(|(_, since, _)| since.elapsed() < SPARE_FOR);
+            });
+        }
+        true
+    }
+}
+
+fn is_uneventful(report: &Report) -> bool {
+    report.steps.is_empty()
+        && report.node_fault.is_none()
+        && matches!(report.ended, None | Some((_, Finish::Ran { .. })))
 }
 
 /// The last report of an attempt that has no supervisor. `known` is what the agent has reported so far.
@@ -87,7 +133,7 @@ pub async fn bury(host: &Host, boot: &str, known: Report) -> Report {
         }
         // After a reboot, a journal that shows no start proves nothing.
         if holding.is_none() && report.ended.is_none() {
-            report.ended = Some((now(), berth_model::Finish::Lost));
+            report.ended = Some((now(), Finish::Lost));
         }
         abandon(&mut report);
         let _ = Journal::open(attempt).and_then(|journal| journal.append(&Entry::Progress(report.clone())));

@@ -52,6 +52,19 @@ fn files_directory_and_umask_are_the_submitters() {
 }
 
 #[test]
+fn jobs_in_quick_succession_inherit_nothing_and_leave_no_supervisor() {
+    let cluster = small("--nodes 1 --cpus 1");
+    cluster.script("job", "echo $PPID >>supervisors; ulimit -n; exit $SLURM_ARRAY_TASK_ID");
+    cluster.run("sbatch -W --array=0-19 -o out%a job");
+    assert_eq!(cluster.ok("cat out* | uniq -c | xargs"), format!("20 {}", cluster.ok("ulimit -n")));
+    let codes = cluster.ok("sacct -nPX -o ExitCode | sort -n | xargs");
+    assert_eq!(codes, (0..20).map(|code| format!("{code}:0")).collect::<Vec<_>>().join(" "));
+    for supervisor in cluster.ok("sort -u supervisors").lines() {
+        wait_until("the supervisor has gone", || !is_alive(Pid::from_raw(supervisor.parse().unwrap())));
+    }
+}
+
+#[test]
 fn job_that_cannot_start_says_why() {
     let cluster = small("--nodes 1");
     cluster.ok("printf '#!/no/such/shell\\n' >job");

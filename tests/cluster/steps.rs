@@ -20,10 +20,10 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
     assert_eq!(cluster.ok("ulimit -Ss 4321; ulimit -Sn 99; srun sh -c 'ulimit -s; ulimit -n'"), "4321\n99");
 
     for (command, status, error) in [
-        ("sh -c 'echo err >&2; exit 3'", 3, "err\nsrun: error: n1: task 0: Exited with exit code 3"),
+        ("-w n1 sh -c 'echo err >&2; exit 3'", 3, "err\nsrun: error: n1: task 0: Exited with exit code 3"),
         ("-N2 sh -c 'exit $SLURM_PROCID'", 1, "srun: error: n2: task 1: Exited with exit code 1"),
-        ("sh -c 'kill $$'", 143, "srun: error: n1: task 0: Terminated"),
-        ("nosuchcommand", 2, "slurmstepd-n1: error: execve(): nosuchcommand: No such file or directory\n"),
+        ("-w n1 sh -c 'kill $$'", 143, "srun: error: n1: task 0: Terminated"),
+        ("-w n1 nosuchcommand", 2, "slurmstepd-n1: error: execve(): nosuchcommand: No such file or directory\n"),
         ("-N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 7; sleep 100'", 7, "srun: Terminating StepId="),
         ("-p nope true", 1, "Unable to allocate resources: Invalid partition name specified"),
         ("--mpi=pmix true", 255, "mpirun"),

@@ -16,7 +16,6 @@ mod tasks;
 
 use std::cell::Cell;
 use std::os::unix::net::UnixListener;
-use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -76,21 +75,17 @@ enum Stage {
     Closed,
 }
 
-pub fn run(listener: UnixListener) -> ExitCode {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let result = runtime
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| LocalSet::new().block_on(&runtime, supervise(listener)));
-    result.map_or_else(
-        |error| {
-            eprintln!("{}: {error:#}", crate::forker::PROGRAM_NAME);
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+/// Sees one attempt through for each listener.
+pub fn run(listeners: impl Iterator<Item = UnixListener>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let file_limit = process::raise_file_limit()?;
+    for listener in listeners {
+        LocalSet::new().block_on(&runtime, supervise(listener, file_limit))?;
+    }
+    Ok(())
 }
 
-async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
+async fn supervise(listener: UnixListener, file_limit: (u64, u64)) -> anyhow::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let mut child_ended = signal(SignalKind::child())?;
@@ -98,7 +93,7 @@ async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
     let mut agent = Wire::new(listener.accept().await?.0);
     // If the agent died before it gave the assignment, its successor finds an attempt that never started.
     let Greeting::Assign(assignment) = agent.reader.receive().await? else { return Ok(()) };
-    let attempt = Rc::new(Attempt::new(*assignment)?);
+    let attempt = Rc::new(Attempt::new(*assignment, file_limit)?);
 
     let reaper = attempt.clone();
     spawn_local(async move {
@@ -118,7 +113,7 @@ async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
 }
 
 impl Attempt {
-    fn new(assignment: Assignment) -> anyhow::Result<Attempt> {
+    fn new(assignment: Assignment, file_limit: (u64, u64)) -> anyhow::Result<Attempt> {
         let (launch, site) = (&assignment.launch, &assignment.site);
         let mut orders = Orders {
             stop: None,
@@ -138,7 +133,7 @@ impl Attempt {
             sessions: Sessions::default(),
             steps: Steps::new(launch),
             script: Cell::new(None),
-            file_limit: process::raise_file_limit()?,
+            file_limit,
             assignment,
         })
     }
