@@ -15,7 +15,7 @@ use crate::{members::CAUGHT_UP_ENTRIES, metrics, replica::Replica};
 /// More than one, so that a slow scrape cannot fail a probe.
 const THREADS: usize = 3;
 const PLAIN: &str = "text/plain; charset=utf-8";
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn serve(address: SocketAddr, replica: Arc<Replica>) -> anyhow::Result<()> {
     let server = Arc::new(Server::http(address).map_err(|error| anyhow!("cannot listen on {address}: {error}"))?);
@@ -24,7 +24,7 @@ pub fn serve(address: SocketAddr, replica: Arc<Replica>) -> anyhow::Result<()> {
         thread::Builder::new().name("http".into()).spawn(move || {
             for request in server.incoming_requests() {
                 let (status, kind, body) = match request.url().split('?').next() {
-                    Some("/metrics") => (200, OPENMETRICS, runtime.block_on(metrics::render(&replica))),
+                    Some("/metrics") => (200, PROMETHEUS, runtime.block_on(metrics::render(&replica))),
                     Some("/livez") => verdict(liveness(&replica)),
                     Some("/readyz") => verdict(liveness(&replica).and_then(|()| readiness(&replica))),
                     _ => (404, PLAIN, "there are /metrics, /livez and /readyz\n".into()),

@@ -141,7 +141,14 @@ pub async fn render(replica: &Replica) -> String {
     }
     let mut body = String::new();
     text::encode(&mut body, &page.0).expect("a string takes any write");
-    body
+    in_prometheus_format(&body)
+}
+
+/// The library writes OpenMetrics, which leaves `_total` out of a counter's description. promtool and other readers of
+/// Prometheus's own format would find the counters undescribed.
+fn in_prometheus_format(open_metrics: &str) -> String {
+    let counters = open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(open_metrics.into(), |page, name| page.replace(&format!(" {name} "), &format!(" {name}_total ")))
 }
 
 fn add_cluster(page: &mut Page, gauges: &Gauges) {

@@ -89,6 +89,11 @@ def wait_for_span(trace: str, name: str) -> None:
     wait_for(f"a {name} span", lambda: any(span["operationName"] == name for span in spans_of(trace)))
 
 
+def search(**tags: str) -> list[str]:
+    query = urllib.parse.urlencode({"service": "berth-controller", "tags": json.dumps(tags)})
+    return [trace["traceID"] for trace in json.loads(fetch(f"{JAEGER}/api/traces?{query}"))["data"]]
+
+
 def trace_of(*subject: str) -> str:
     return re.findall(r"Trace: (\w{32})", run("berth", "why", *subject))[0]
 
@@ -145,17 +150,13 @@ class Traces(unittest.TestCase):
         self.assertEqual(parents - {span["spanID"] for span in spans}, {"00f067aa0ba902b7"})
         self.assertNotIn(SECRET, json.dumps(spans))
 
-        tags = json.dumps({"job": job, "user": "root", "node": "n1", "reservation": "course"})
-        search = urllib.parse.urlencode({"service": "berth-controller", "tags": tags})
-        found = json.loads(fetch(f"{JAEGER}/api/traces?{search}"))["data"]
-        self.assertEqual([trace["traceID"] for trace in found], [caller])
-        self.assertIn("epilog", browse(f"{JAEGER}/trace/{caller}", "trace.png", "1400,720"))
+        self.assertEqual(search(job=job, user="root", node="n1", reservation="course"), [caller])
+        self.assertIn("epilog", browse(f"{JAEGER}/trace/{caller}", "trace.png", "1400,640"))
 
     def test_a_purged_reservation_has_a_trace(self) -> None:
         reserve("idle", "StartTime=now", "Duration=30", "Nodes=n2", "Flags=PURGE_COMP=00:00:03")
-        trace = trace_of("reservation", "idle")
-        wait_for_span(trace, "occurrence")
-        self.assertIn("idle", [span["operationName"] for span in spans_of(trace)])
+        [trace] = wait_for("its trace", lambda: search(reservation="idle", ending="purged"))
+        self.assertEqual({span["operationName"] for span in spans_of(trace)}, {"occurrence", "idle", "purge"})
 
 
 class Metrics(unittest.TestCase):
