@@ -128,7 +128,7 @@ impl Replica {
     /// Whether this member leads, or has not missed a leader's heartbeats.
     pub fn hears_leader_now(&self) -> bool {
         let heard = self.raft_metrics().last_leader_contact;
-        self.leads_a_majority() || heard.is_some_and(|at| at.elapsed() < Duration::from_millis(2 * HEARTBEAT_MILLIS))
+        self.raft.is_leader() || heard.is_some_and(|at| at.elapsed() < Duration::from_millis(2 * HEARTBEAT_MILLIS))
     }
 
     pub fn leads_a_majority(&self) -> bool {
