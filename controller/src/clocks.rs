@@ -30,6 +30,11 @@ impl Clocks {
         self.0.lock().expect("a panic ends the process").insert(member, (reads, Instant::now()));
     }
 
+    pub fn is_far_off(&self, member: MemberId, own: Time) -> bool {
+        let readings = self.0.lock().expect("a panic ends the process");
+        readings.get(&member).is_some_and(|&(reads, at)| far_apart(reads + at.elapsed().into(), own))
+    }
+
     pub fn overrule(&self, own: Time, logged: Time) -> Option<BetterClock> {
         let mut readings = self.0.lock().expect("a panic ends the process");
         readings.retain(|_, (_, at)| at.elapsed() < READING_LIFETIME);
@@ -45,7 +50,11 @@ fn overrule(own: Time, logged: Time, mut clocks: Vec<(Time, Option<MemberId>)>) 
     clocks.sort_unstable();
     let (earlier, later) = (clocks[(clocks.len() - 1) / 2], clocks[clocks.len() / 2]);
     let (reads, member) = if earlier.0 + TOLERANCE < logged && later.0 + TOLERANCE >= logged { later } else { earlier };
-    member.filter(|_| reads.max(own) - reads.min(own) > TOLERANCE).map(|member| BetterClock { member, reads })
+    member.filter(|_| far_apart(reads, own)).map(|member| BetterClock { member, reads })
+}
+
+fn far_apart(one: Time, other: Time) -> bool {
+    one.max(other) - one.min(other) > TOLERANCE
 }
 
 #[cfg(test)]

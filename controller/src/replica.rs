@@ -142,14 +142,14 @@ impl Replica {
             self.confirm(fence).await?;
         }
         let mut results = self.raft.client_write_many([command], WriteOption::expect_leader(fence)).await?;
-        results.next().await.context("Raft dropped the write")???;
+        results.next().await.context("Raft dropped the write")??.context("this member no longer leads a majority")?;
         Ok(())
     }
 
     /// The read barrier: a majority has answered since this call, so no other leader has committed anything.
     pub async fn confirm(&self, fence: Fence) -> anyhow::Result<()> {
         let fresh = LinearizerOption::new(Some(Duration::ZERO), true).with_wait_timeout(QUORUM_SILENCE);
-        let read = self.raft.ensure_linearizable(fresh).await?;
+        let read = self.raft.ensure_linearizable(fresh).await.context("no majority confirms this leader")?;
         anyhow::ensure!(*read.committed_leader_id() == fence, "the leadership has changed");
         Ok(())
     }

@@ -55,6 +55,11 @@ impl Exchange {
         if successor == self.replica.id() {
             return Ok(());
         }
+        if self.replica.network.clocks.is_far_off(successor, berth_protocol::now()) {
+            let cause =
+                format!("the clock of {name} is far from the others', so it would hand over again; set it first");
+            return Err(RefusalCode::Disabled.because(cause).into());
+        }
         self.replica.hand_over(successor).await;
         Err(Halt::Deposed)
     }
