@@ -13,6 +13,8 @@ use crate::{job, reservation};
 const RECEIPT_LIFETIME: Span = Span::minutes(10);
 /// Alarms for retiring things are rounded up to this, so that many share one log entry.
 const RETIREMENT_GRAIN: Span = Span::seconds(10);
+/// A spare may come free whenever a job ends. Looking for one at every end would cost too much on a large machine.
+const SPARE_DELAY: Span = Span::seconds(2);
 const HISTORY_SWEEP_INTERVAL: Span = Span::hours(1);
 
 pub struct Purger {
@@ -41,10 +43,22 @@ impl Purger {
                 _ => drop(ledger.untended.insert(key)),
             }
         }
+        let jobs_changed = ledger.untended.iter().any(|key| matches!(key, Key::Job(_)));
         // Jobs sort before reservations, so a reservation is judged when its jobs are settled.
         while let Some(key) = ledger.untended.pop_first() {
             let next = tend(ledger, &key);
             self.alarms.set(key, next);
+        }
+        if jobs_changed {
+            self.look_for_spares_soon(ledger);
+        }
+    }
+
+    fn look_for_spares_soon(&mut self, ledger: &Ledger) {
+        let wanting = ledger.calendar.wanting_nodes();
+        for id in wanting.filter(|id| reservation::wants_a_spare(&ledger.state.reservations[id])) {
+            let key = Key::Reservation(id);
+            self.alarms.set(key.clone(), self.alarms.get(&key).min(ledger.now + SPARE_DELAY));
         }
     }
 }

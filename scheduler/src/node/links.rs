@@ -8,10 +8,10 @@ use berth_model::{
 };
 
 use super::outage::{drain_for_fault, lose_jobs, outage, take_down};
-use crate::State;
 use crate::alarms::Alarms;
 use crate::job::{self, Heard};
 use crate::ledger::Ledger;
+use crate::{State, configure};
 
 #[derive(Default)]
 pub struct Links {
@@ -149,8 +149,8 @@ fn new_dynamic_node(state: &State, detected: &NodeDef) -> Result<Node, Refusal> 
             "node {name} is not in slurm.conf, and MaxNodeCount={most} leaves no room for it to register"
         )));
     }
-    crate::configure::check_node(detected)?;
-    Ok(Node { dynamic: true, ..crate::configure::new_node(state, detected) })
+    configure::check_node(detected)?;
+    Ok(Node { dynamic: true, ..configure::new_node(state, detected) })
 }
 
 fn shortfall(configured: &NodeDef, detected: &NodeDef) -> Option<String> {

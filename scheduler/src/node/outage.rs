@@ -1,6 +1,8 @@
 //! Taking nodes out of service and back.
 
-use berth_model::{Identity, JobId, NodeId, NodeTransition, NodeUpdate, Outage, Refusal, RefusalCode, Subject};
+use berth_model::{
+    AttemptId, Identity, JobId, Node, NodeId, NodeTransition, NodeUpdate, Outage, Refusal, RefusalCode, Subject,
+};
 
 use crate::ledger::Ledger;
 use crate::{access, job};
@@ -45,7 +47,7 @@ pub fn update(
     caller: &Identity,
     names: &[String],
     update: &NodeUpdate,
-) -> Result<Vec<(NodeId, berth_model::AttemptId)>, Refusal> {
+) -> Result<Vec<(NodeId, AttemptId)>, Refusal> {
     access::require_admin(&ledger.state, caller, "change nodes")?;
     let nodes = resolve(ledger, names)?;
     let reason = update.reason.as_deref().filter(|reason| !reason.trim().is_empty());
@@ -102,7 +104,7 @@ pub fn delete(ledger: &mut Ledger, caller: &Identity, names: &[String]) -> Resul
         }
     }
     for id in nodes {
-        let node = berth_model::Node { removed: true, ..ledger.node(id) };
+        let node = Node { removed: true, ..ledger.node(id) };
         ledger.remark(Subject::Node(node.def.name.clone()), format!("deleted by {}", caller.user));
         ledger.put_node(node);
     }

@@ -1,5 +1,7 @@
 //! Creating, updating and deleting reservations. A refusal changes nothing.
 
+use std::sync::Arc;
+
 use berth_model::{
     AccessList, DelayedJob, Ending, Happening, Identity, Job, Refusal, RefusalCode, Reply, Request, Reservation,
     ReservationEdit, ReservationFlags, ReservationForecast, ReservationId, Start, Subject, Time, When, Window,
@@ -11,7 +13,7 @@ use super::{edit, purge, refuse, replace, running, timing};
 use crate::ledger::Ledger;
 use crate::planner::Planner;
 use crate::timeline::Lane;
-use crate::{access, query};
+use crate::{access, query, why};
 
 const MAX_RESERVATIONS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -108,8 +110,10 @@ pub fn update(
     });
     ledger.remark(subject, format!("updated by {}; it now holds {now_holds}", caller.user));
     running::set_limits(ledger, limits, &new.name);
-    if under_way.is_some() && !edit.skip.is_empty() && under_way != next.map(|window| window.start) {
-        purge::close(ledger, new.id, ledger.now, Ending::Skipped { by: caller.user.clone() });
+    // An end that has moved into the past cannot undo what was reserved and used since.
+    if under_way.is_some() && under_way != next.map(|window| window.start) {
+        let why = if edit.skip.is_empty() { Ending::Expired } else { Ending::Skipped { by: caller.user.clone() } };
+        purge::close(ledger, new.id, ledger.now, why);
     }
     Ok(commit(ledger, new, warnings))
 }
@@ -143,7 +147,7 @@ fn authorize(
     deed: &str,
 ) -> Result<Reservation, Refusal> {
     let (state, reservation) = (&ledger.state, ledger.state.reservation_named(name));
-    let open = |reservation: &std::sync::Arc<Reservation>| {
+    let open = |reservation: &Arc<Reservation>| {
         reservation.has(ReservationFlags::USER_DELETE) && access::reservation_admits_user(state, reservation, caller)
     };
     if !(by_its_users && reservation.is_some_and(open)) {
@@ -199,7 +203,7 @@ fn commit(ledger: &mut Ledger, reservation: Reservation, warnings: Vec<String>) 
     let (id, name) = (reservation.id, reservation.name.clone());
     ledger.put_reservation(reservation);
     purge::open_if_due(ledger, id, ledger.now.floor_to_second());
-    purge::wake_jobs(ledger, &name);
+    purge::wake_jobs(ledger, id);
     replace::wake_the_wanting(ledger);
     Reply::Reserved { name, warnings }
 }
@@ -239,5 +243,5 @@ fn forecast(ledger: &mut Ledger, planner: &mut Planner, reservation: Reservation
 }
 
 fn name_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> String {
-    crate::why::list(jobs.map(|job| format!("job {} ({})", job.reference(), job.owner.user)))
+    why::list(jobs.map(|job| format!("job {} ({})", job.reference(), job.owner.user)))
 }

@@ -4,11 +4,11 @@ use std::array;
 use std::cmp::Reverse;
 
 use berth_model::{
-    Claim, Demand, NodeChoice, NodeDef, NodeId, NodeSet, Reservation, ReservationFlags, Resources, Span,
+    Claim, Demand, MAX_GPU_KINDS, NodeChoice, NodeDef, NodeId, NodeSet, Reservation, ReservationFlags, Resources, Span,
 };
 use itertools::Itertools;
 
-use super::conflict::{Blocker, Survey};
+use super::conflict::{Blocker, Survey, runs_in};
 use crate::State;
 use crate::placement::gpu_kind_matches;
 use crate::timeline::{Lane, tokens};
@@ -43,7 +43,8 @@ enum Preference {
     Shared,
     /// It would be replaced, if there were a spare.
     KeptForWant,
-    OutOfService,
+    /// Out of service, or replaced before and still in use.
+    LastResort,
 }
 
 struct Offer {
@@ -68,6 +69,10 @@ struct Wish<'a> {
 pub fn is_picked(demand: &Demand) -> bool {
     let by_totals = demand.cores.len() == 1 || demand.total != Default::default();
     demand.node_count.is_some() || (by_totals && !matches!(demand.nodes, Some(NodeChoice::Named(_))))
+}
+
+pub fn has_nodes(demand: &Demand) -> bool {
+    demand.nodes.is_some() || is_picked(demand)
 }
 
 pub fn replaces_nodes(reservation: &Reservation) -> bool {
@@ -184,20 +189,16 @@ pub fn is_possible(state: &State, demand: &Demand) -> bool {
 
 fn preference(survey: &Survey, node: NodeId, kept: bool, working: bool, shared: bool) -> Preference {
     let (state, reservation) = (&survey.ledger.state, survey.reservation);
-    let has_own_job = || state.jobs_on(node).any(|job| job.keeps_alive.contains(&reservation.id));
+    let has_own_job = || state.jobs_on(node).any(|job| runs_in(job, reservation.id));
+    let spent = || reservation.has(ReservationFlags::REPLACE) && has_own_job();
     match (kept, working) {
         (true, false) if replaces_nodes(reservation) => Preference::KeptForWant,
-        (true, _) if has_own_job() => {
-            if reservation.has(ReservationFlags::REPLACE) {
-                Preference::KeptForWant
-            } else {
-                Preference::KeptWithJobs
-            }
-        }
+        (true, _) if spent() => Preference::KeptForWant,
+        (true, _) if has_own_job() => Preference::KeptWithJobs,
         (true, _) => Preference::Kept,
-        (false, false) => Preference::OutOfService,
-        (false, true) if shared => Preference::Shared,
-        (false, true) => Preference::Free,
+        (false, _) if !working || spent() => Preference::LastResort,
+        (false, _) if shared => Preference::Shared,
+        (false, _) => Preference::Free,
     }
 }
 
@@ -250,14 +251,12 @@ impl<'a> Wish<'a> {
             }
             _ => None,
         };
-        let spread = self.count.is_some();
+        let of_total = |total: u32| if self.count == Some(1) { total } else { total.min(1) };
+        let needs_gpus = self.count.is_some() || self.total.cpus == 0;
+        let gpus = demand.per_node.gpus.as_ref().map(|gpus| gpus.count);
         Units {
-            cpus: own_cores.or(demand.per_node.cpus).unwrap_or((self.total.cpus > 0).into()),
-            gpus: demand
-                .per_node
-                .gpus
-                .as_ref()
-                .map_or((self.total.gpus > 0 && (spread || self.total.cpus == 0)).into(), |gpus| gpus.count),
+            cpus: own_cores.or(demand.per_node.cpus).unwrap_or(of_total(self.total.cpus)),
+            gpus: gpus.unwrap_or(if needs_gpus { of_total(self.total.gpus) } else { 0 }),
         }
     }
 
@@ -269,7 +268,7 @@ impl<'a> Wish<'a> {
         if self.demand.cores.is_empty() { 1 } else { def.threads_per_core.max(1) }
     }
 
-    fn gpu_slots(&self, def: &NodeDef, free: &Resources) -> [i16; berth_model::MAX_GPU_KINDS] {
+    fn gpu_slots(&self, def: &NodeDef, free: &Resources) -> [i16; MAX_GPU_KINDS] {
         let wanted = self.demand.total.gpus.as_ref().or(self.demand.per_node.gpus.as_ref());
         let will_do = |slot: usize| {
             wanted.zip(def.gpus.get(slot)).is_some_and(|(wanted, group)| gpu_kind_matches(&wanted.kind, group))

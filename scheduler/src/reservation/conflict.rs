@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_model::{
-    Job, JobId, Refusal, RefusalCode, Reservation, ReservationFlags, ReservationId, Resources, Span, Time, When, Window,
+    Job, JobId, Refusal, RefusalCode, Reservation, ReservationFlags, ReservationId, Resources, Run, Span, Time, When,
+    Window,
 };
 use itertools::Itertools;
 
@@ -70,14 +71,12 @@ impl<'a> Survey<'a> {
             return Room { free, shared, blocker };
         }
 
-        let (used, last) = self.jobs_in_the_way(lane, &rivals);
-        // What it has from as early as now it keeps, whichever jobs were let in there.
-        let no_earlier = self
-            .old
-            .and_then(|old| old.schedule.next(self.ledger.now))
-            .zip(self.first())
-            .is_some_and(|(old, new)| old.start <= new.start);
-        let kept = held.filter(|_| no_earlier).map_or(Resources::NONE, |hold| hold.part.unwrap_or(capacity));
+        let (used, last) = self.jobs_in_the_way(lane, &rivals, capacity);
+        // What it has it keeps, whichever jobs were let in there, unless it now starts sooner or has new neighbours.
+        let old_first = self.old.and_then(|old| old.schedule.next(self.ledger.now));
+        let no_earlier = old_first.zip(self.first()).is_some_and(|(old, new)| old.start <= new.start);
+        let kept = held.filter(|_| no_earlier && rivals.iter().all(|(hold, _)| self.met_before(hold)));
+        let kept = kept.map_or(Resources::NONE, |hold| hold.part.unwrap_or(capacity));
         let beside_jobs = (free - used).max(kept).min(free);
         if self.reservation.has(ReservationFlags::IGNORE_JOBS) || matches!(self.reservation.when, When::Floating { .. })
         {
@@ -105,19 +104,21 @@ impl<'a> Survey<'a> {
         self.schedule.next(self.ledger.now)
     }
 
+    /// Whether the reservation as it stands coincides with the other too.
+    fn met_before(&self, other: &Hold) -> bool {
+        self.old.is_some_and(|old| {
+            old.schedule.is_floating() || first_meeting(&old.schedule, &other.entry.schedule, self.ledger.now).is_some()
+        })
+    }
+
     fn may_share(&self, hold: &Hold, meeting: Meeting, already_held: bool) -> bool {
         let other = &hold.entry;
-        let met_before = || {
-            self.old.is_some_and(|old| {
-                old.schedule.is_floating() || first_meeting(&old.schedule, &other.schedule, self.ledger.now).is_some()
-            })
-        };
         let later_in_a_series = || other.schedule.series().is_none() && self.first() != Some(meeting.own);
         let floats = matches!(self.reservation.when, When::Floating { .. });
         let by_flag = self.reservation.has(ReservationFlags::MAINT | ReservationFlags::OVERLAP)
             || other.reservation.has(ReservationFlags::OVERLAP)
             || (other.reservation.has(ReservationFlags::MAINT)
-                && (later_in_a_series() || (already_held && met_before())));
+                && (later_in_a_series() || (already_held && self.met_before(hold))));
         (hold.binds && by_flag) || (floats && already_held)
     }
 
@@ -185,23 +186,35 @@ impl<'a> Survey<'a> {
         (least, blocker)
     }
 
-    /// What jobs will still hold when the first occurrence starts, and the first of them to end.
-    fn jobs_in_the_way(&self, lane: Lane, rivals: &[(&Hold, Meeting)]) -> (Resources, Option<Blocker>) {
+    /// What jobs will still hold when the first occurrence starts, and the first of them to end. What they hold of a
+    /// rival's claim is counted with that claim, but they may have more than it, or stay longer.
+    fn jobs_in_the_way(
+        &self,
+        lane: Lane,
+        rivals: &[(&Hold, Meeting)],
+        capacity: Resources,
+    ) -> (Resources, Option<Blocker>) {
         let (state, mut used, mut first) = (&self.ledger.state, Resources::NONE, None::<Blocker>);
         let Some(window) = self.first() else { return (used, None) };
         let at = window.start.max(self.ledger.now);
-        let mut count = |job: &Job, amount: Resources| {
+        let mut unspent: Vec<Resources> = rivals.iter().map(|(hold, _)| hold.part.unwrap_or(capacity)).collect();
+        let mut count = |job: &Job, mut amount: Resources| {
             self.work.set(self.work.get() + 4);
-            let Some(run) = job.live_run().filter(|run| job.end.is_none() && at < run.expected_end()) else { return };
-            let inside = |id| run.reservation.as_ref().is_some_and(|(within, _)| *within == id);
-            if !inside(self.reservation.id) && !rivals.iter().any(|(hold, _)| inside(hold.entry.reservation.id)) {
+            let Some(end) = job.live_run().map(Run::expected_end).filter(|&end| job.end.is_none() && at < end) else {
+                return;
+            };
+            let covers = |(hold, meeting): &(&Hold, Meeting)| {
+                runs_in(job, hold.entry.reservation.id) && meeting.other.contains(at) && end <= meeting.other.end
+            };
+            if let Some(rival) = rivals.iter().position(covers) {
+                let covered = amount.min(unspent[rival]);
+                unspent[rival] -= covered;
+                amount -= covered;
+            }
+            if amount != Resources::NONE && !runs_in(job, self.reservation.id) {
                 used += amount;
-                let delay = (run.expected_end() + Span::seconds(1)) - window.start;
-                first = first.filter(|first| first.delay <= delay).or(Some(Blocker {
-                    holder: Holder::Job(job.id),
-                    at,
-                    delay,
-                }));
+                let blocker = Blocker { holder: Holder::Job(job.id), at, delay: end + Span::seconds(1) - window.start };
+                first = first.filter(|first| first.delay <= blocker.delay).or(Some(blocker));
             }
         };
         match lane.as_node(state.config()) {
@@ -212,6 +225,10 @@ impl<'a> Survey<'a> {
         }
         (used, first)
     }
+}
+
+pub fn runs_in(job: &Job, reservation: ReservationId) -> bool {
+    job.live_run().and_then(|run| run.reservation.as_ref()).is_some_and(|(within, _)| *within == reservation)
 }
 
 /// For a new configuration: the parts of nodes and the licences that are reserved must still be there.

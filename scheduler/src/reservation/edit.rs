@@ -1,5 +1,7 @@
 //! Applying `scontrol`'s words to a reservation, and refusing those that do not go together.
 
+use std::collections::HashSet;
+
 use berth_model::{
     AccessEdit, AccessKind, AccessList, Demand, Flag, License, NodeChoice, Op, Refusal, RefusalCode, Reservation,
     ReservationEdit, ReservationFlags as Flags, Span, When,
@@ -127,7 +129,7 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
             if let Some(unknown) = names.iter().find(|name| state.node_named(name).is_none()) {
                 return Err(RefusalCode::InvalidNode.because(format!("there is no node {unknown:?}")));
             }
-            let removed: std::collections::HashSet<&String> = names.iter().collect();
+            let removed: HashSet<&String> = names.iter().collect();
             Some(NodeChoice::Named(match op {
                 Op::Set => names.iter().unique().cloned().collect(),
                 Op::Add => held().chain(names.iter().cloned()).unique().collect(),
@@ -136,6 +138,7 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
         }
     };
     let demand = &mut reservation.demand;
+    let had_only_licenses = !choose::has_nodes(demand);
     // A new list of nodes replaces a count, and a new count a list, unless both are given.
     if nodes.is_some() || edit.node_count.is_some() {
         if edit.partition.is_none() && edit.node_count.is_none() && matches!(nodes, Some(NodeChoice::Named(_))) {
@@ -149,7 +152,7 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
     edit.per_node.iter().for_each(|part| demand.per_node.clone_from(part));
     edit.features.iter().for_each(|features| demand.features.clone_from(features));
     edit.partition.iter().for_each(|partition| demand.partition.clone_from(partition));
-    if demand.nodes.is_none() && !choose::is_picked(demand) && reservation.flags.contains(Flags::PART_NODES) {
+    if !choose::has_nodes(demand) && reservation.flags.contains(Flags::PART_NODES) {
         demand.nodes = Some(NodeChoice::All);
     }
     if demand.nodes.is_none()
@@ -159,8 +162,11 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
     {
         demand.partition = state.config().default_partition().map(|partition| partition.name.clone());
     }
-    if demand.nodes.is_none() && !choose::is_picked(demand) {
+    // The flag comes with having no nodes, so it goes when nodes are given.
+    if !choose::has_nodes(demand) {
         reservation.flags.insert(Flags::ANY_NODES);
+    } else if had_only_licenses && !edit.flags.contains(&(Op::Add, Flag::Plain(Flags::ANY_NODES))) {
+        reservation.flags.remove(Flags::ANY_NODES);
     }
     Ok(())
 }
@@ -191,8 +197,7 @@ fn check_demand(state: &State, reservation: &Reservation, edit: &ReservationEdit
     let count = node_count.map(|count| count as usize).unwrap_or(named.len());
     let totals = [cores.iter().exactly_one().ok().copied(), total.cpus, total.gpus.as_ref().map(|gpus| gpus.count)];
     let each = [per_node.cpus, per_node.gpus.as_ref().map(|gpus| gpus.count)];
-    let has_nodes = nodes.is_some() || choose::is_picked(&reservation.demand);
-    if !has_nodes && (reservation.licenses.is_empty() || *per_node != Default::default()) {
+    if !choose::has_nodes(&reservation.demand) && (reservation.licenses.is_empty() || *per_node != Default::default()) {
         clash("it would reserve nothing: give Nodes, NodeCnt, CoreCnt, TRES or Licenses")
     } else if [!cores.is_empty(), total.cpus.is_some(), per_node.cpus.is_some()].iter().filter(|given| **given).count()
         > 1

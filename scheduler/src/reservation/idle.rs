@@ -1,10 +1,11 @@
 //! The idle clock: which jobs keep an occurrence alive, and how much of it they use.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_model::{
-    Happening, Job, JobId, Key, Meter, Occurrence, Record, Reservation, ReservationFlags, ReservationId, Resources,
-    Span, Subject, Time,
+    Happening, Job, JobId, Key, Meter, NodeId, Occurrence, Record, Reservation, ReservationFlags, ReservationId,
+    Resources, Span, Subject, Time,
 };
 
 use crate::ledger::Ledger;
@@ -116,5 +117,7 @@ fn nodes_reserved_and_used(state: &State, reservation: &Reservation) -> (f64, f6
     let reserved = reservation.nodes().fold(0.0, |sum, node| sum + fraction(node, state.inventory().capacity(node)));
     let shares =
         state.running_keepers(reservation.id).filter_map(|job| job.live_run()).flat_map(|run| run.held_shares());
-    (reserved, shares.fold(0.0, |sum, share| sum + fraction(share.node, share.resources)).min(reserved))
+    let mut used = BTreeMap::<NodeId, Resources>::new();
+    shares.for_each(|share| *used.entry(share.node).or_default() += share.resources);
+    (reserved, used.into_iter().fold(0.0, |sum, (node, amount)| sum + fraction(node, amount)))
 }

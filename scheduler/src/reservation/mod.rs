@@ -17,4 +17,4 @@ pub use conflict::check_all_fit;
 pub use edit::check_licenses;
 pub use idle::{purge_time, update_keeping};
 pub use purge::tend;
-pub use replace::follows_the_cluster;
+pub use replace::{follows_the_cluster, wants_a_spare};

@@ -1,14 +1,14 @@
 //! Opening and closing occurrences, and removing reservations that have none left.
 
 use berth_model::{
-    Ending, Happening, JobId, Key, Meter, Occurrence, Reservation, ReservationFlags, ReservationId, Span, Subject,
-    Time, When,
+    Ending, Happening, JobId, Key, Meter, Occurrence, Record, Reservation, ReservationFlags, ReservationId, Span,
+    Subject, Time, When, Window,
 };
 
 use super::idle::{purge_time, update_keeping, update_occurrence};
-use super::replace;
+use super::{replace, timing};
 use crate::ledger::Ledger;
-use crate::{Effect, job};
+use crate::{Effect, State, job};
 
 /// Does what is due, and returns when the reservation next needs a look. One that this changes is looked at again.
 pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
@@ -20,17 +20,18 @@ pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
             remove(ledger, reservation, Ending::Expired);
             return Time::NEVER;
         };
+        replace::mend(ledger, id);
         let next = if let When::Floating { lead, end, .. } = reservation.when {
             end - lead + Span::seconds(1)
         } else {
             window.start
         };
-        return next.max(now + Span::TICK).min(replace::mend(ledger, id));
+        return next.max(now + Span::TICK);
     };
 
     // An update may have moved the end.
     let same = entry.schedule.next(occurrence.window.start).filter(|window| window.start == occurrence.window.start);
-    let window = same.unwrap_or(berth_model::Window::new(occurrence.window.start, now));
+    let window = same.unwrap_or(Window::new(occurrence.window.start, now));
     update_occurrence(ledger, reservation, Occurrence { window, ..*occurrence }, now.min(window.end));
     let occurrence = &ledger.state.occurrences[&id];
     let (ends, why) = match purge_time(reservation, occurrence).zip(occurrence.idle_since) {
@@ -38,14 +39,15 @@ pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
         None => (window.end, Ending::Expired),
     };
     if now < ends {
-        return ends.min(replace::mend(ledger, id));
+        replace::mend(ledger, id);
+        return ends;
     }
     close(ledger, id, ends, why.clone());
     let mut rest = Reservation { over_before: window.start + Span::TICK, ..Reservation::clone(reservation) };
     if let When::Series(series) = &mut rest.when {
         series.skipped.retain(|skip| window.start < skip.instant(&ledger.state.zone));
     }
-    if super::timing::next_window(&rest, ledger).is_some() {
+    if timing::next_window(&rest, ledger).is_some() {
         ledger.put_reservation(rest)
     } else {
         remove(ledger, reservation, why)
@@ -81,14 +83,8 @@ pub fn open_if_due(ledger: &mut Ledger, id: ReservationId, not_before: Time) {
         hook_time: Span::ZERO,
         hook_time_at: Time::EPOCH,
     };
-    ledger.put(berth_model::Record::Occurrence(occurrence.clone().into()));
-    let state = &ledger.state;
-    let jobs: Vec<JobId> = state
-        .jobs_naming(&reservation.name)
-        .chain(reservation.nodes().flat_map(|node| state.jobs_on(node)))
-        .map(|job| job.id)
-        .collect();
-    for job in jobs {
+    ledger.put(Record::Occurrence(occurrence.clone().into()));
+    for job in possible_keepers(&ledger.state, reservation) {
         update_keeping(ledger, job);
         ledger.untended.insert(Key::Job(job));
     }
@@ -109,6 +105,7 @@ pub fn close(ledger: &mut Ledger, id: ReservationId, at: Time, why: Ending) {
     let ended = Happening::OccurrenceEnded { reservation: id, window, why, meter, trace: reservation.trace };
     ledger.note_at(at, Subject::Reservation(reservation.name.clone()), ended);
     run_hook(ledger, ledger.state.config().reservation_epilog.clone(), &reservation);
+    replace::wake_the_wanting(ledger);
 }
 
 /// Nothing is left behind: its pending jobs become ordinary jobs, held unless a flag says otherwise.
@@ -122,10 +119,17 @@ pub fn remove(ledger: &mut Ledger, reservation: &Reservation, why: Ending) {
     replace::wake_the_wanting(ledger);
 }
 
-/// After a change of the window or of access, the reservation's jobs may keep it alive for longer or not at all.
-pub fn wake_jobs(ledger: &mut Ledger, name: &str) {
-    let jobs: Vec<JobId> = ledger.state.jobs_naming(name).map(|job| job.id).collect();
+/// After a change of the window, the nodes or access, other jobs may keep the reservation alive, or for longer.
+pub fn wake_jobs(ledger: &mut Ledger, id: ReservationId) {
+    let jobs = possible_keepers(&ledger.state, &ledger.state.reservations[&id]);
     ledger.untended.extend(jobs.into_iter().map(Key::Job));
+}
+
+fn possible_keepers(state: &State, reservation: &Reservation) -> Vec<JobId> {
+    let nodes = reservation.nodes().take_while(|_| state.occurrences.contains_key(&reservation.id));
+    let on_its_nodes = nodes.flat_map(|node| state.jobs_on(node));
+    let jobs = state.jobs_naming(&reservation.name).chain(state.running_keepers(reservation.id)).chain(on_its_nodes);
+    jobs.map(|job| job.id).collect()
 }
 
 fn run_hook(ledger: &mut Ledger, program: Option<String>, reservation: &Reservation) {

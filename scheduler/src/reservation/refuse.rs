@@ -1,6 +1,6 @@
 //! Looking for a later start, and the words for a reservation that cannot have what it asks for.
 
-use berth_model::{Claim, NodeChoice, Refusal, RefusalCode, Reservation, Span, Time};
+use berth_model::{Claim, NodeChoice, Refusal, RefusalCode, Reservation, Span, Time, Totals};
 
 use super::choose::{self, Shortage};
 use super::conflict::{Holder, Survey};
@@ -104,7 +104,7 @@ fn too_few(ledger: &Ledger, reservation: &Reservation, shortage: &Shortage) -> S
     match demand.node_count.filter(|&count| count as usize > pool.len()) {
         Some(count) => format!("it asks for {count} nodes, and {place} has {}{features}", pool.len()),
         None => {
-            let all = berth_model::Totals::of(pool.iter().map(|&node| state.inventory().capacity(node)));
+            let all = Totals::of(pool.iter().map(|&node| state.inventory().capacity(node)));
             format!(
                 "the CPUs or GPUs that it asks for are more than its nodes can give: {place} has {} nodes{features}, with {} CPUs and {} GPUs in all",
                 all.nodes, all.cpus, all.gpus

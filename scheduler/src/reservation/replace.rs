@@ -1,40 +1,42 @@
 //! Keeping a reservation whole as nodes fail, return, come and go.
 
-use berth_model::{Key, NodeChoice, NodeId, Reservation, ReservationFlags, ReservationId, Span, Subject, Time};
+use berth_model::{Key, NodeChoice, NodeId, Reservation, ReservationFlags, ReservationId, Subject};
 use itertools::Itertools;
 
 use super::choose::{self, replaces_nodes};
 use super::conflict::Survey;
+use super::purge;
 use crate::State;
 use crate::ledger::Ledger;
-
-/// A spare may come free whenever a job ends. Looking at every end would cost too much on a large machine.
-const SPARE_RETRY: Span = Span::seconds(2);
 
 /// `Nodes=ALL` takes in nodes that join its partition or the cluster later.
 pub fn follows_the_cluster(reservation: &Reservation) -> bool {
     reservation.demand.nodes == Some(NodeChoice::All) && !choose::is_picked(&reservation.demand)
 }
 
+/// Whether it would take a node that came free.
+pub fn wants_a_spare(reservation: &Reservation) -> bool {
+    reservation.degraded.is_some() || reservation.has(ReservationFlags::REPLACE)
+}
+
 pub fn wake_the_wanting(ledger: &mut Ledger) {
     ledger.untended.extend(ledger.calendar.wanting_nodes().map(Key::Reservation));
 }
 
-/// Chooses the nodes again if any is amiss, by the check that a new reservation passes. Returns when to try again.
-pub fn mend(ledger: &mut Ledger, id: ReservationId) -> Time {
+/// Chooses the nodes again if any is amiss, by the check that a new reservation passes.
+pub fn mend(ledger: &mut Ledger, id: ReservationId) {
     let (state, old) = (&ledger.state, ledger.state.reservations[&id].clone());
     let lost_one = || old.nodes().any(|node| state.node(node).removed) || failed_nodes(state, &old).next().is_some();
     let grown =
         || follows_the_cluster(&old) && !choose::pool(state, &old.demand).into_iter().sorted_unstable().eq(old.nodes());
     let in_use = || old.has(ReservationFlags::REPLACE) && state.running_keepers(id).next().is_some();
     if old.degraded.is_none() && !lost_one() && !grown() && !in_use() {
-        return Time::NEVER;
+        return;
     }
 
     let choice = choose::choose(&Survey::new(ledger, &old));
     let mut new = Reservation { claims: choice.claims, ..Reservation::clone(&old) };
     new.degraded = degradation(state, &new, choice.shortage.is_some());
-    let retry = (new.degraded.is_some() && (replaces_nodes(&new) || choice.shortage.is_some())) || in_use();
     let mut news = Vec::new();
     if !new.nodes().eq(old.nodes()) {
         let only_in = |one: &Reservation, other: &Reservation| {
@@ -52,8 +54,9 @@ pub fn mend(ledger: &mut Ledger, id: ReservationId) -> Time {
     news.into_iter().for_each(|words| ledger.remark(Subject::Reservation(new.name.clone()), words));
     if new != *old {
         ledger.put_reservation(new);
+        purge::wake_jobs(ledger, id);
+        wake_the_wanting(ledger);
     }
-    if retry { ledger.now + SPARE_RETRY } else { Time::NEVER }
 }
 
 /// Why a reservation has fewer working nodes than it asked for. `short` is whether it could not even claim them all.

@@ -25,6 +25,9 @@ pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<
     trial.put_reservation(new.clone());
     let entry = trial.calendar.entry(new.id).expect("it was just put");
     let window = entry.schedule.next(now).filter(|window| window.start == occurrence.window.start);
+    if window == Some(occurrence.window) {
+        return Vec::new();
+    }
     let cutoff = window.map_or(now, |window| reservation_cutoff(&trial.state, &trial.calendar, entry, window));
 
     let limits = state.running_keepers(old.id).filter(|job| job.end.is_none()).filter_map(|job| {

@@ -7,6 +7,7 @@ use berth_model::{ClusterConfig, NodeSet, Reservation, ReservationFlags, Reserva
 
 use super::{Lane, Schedule, tokens};
 use crate::State;
+use crate::reservation::{follows_the_cluster, wants_a_spare};
 
 #[derive(Clone, Default)]
 pub struct Calendar {
@@ -61,7 +62,7 @@ impl Calendar {
         if reservation.has(ReservationFlags::MAGNETIC | ReservationFlags::TRIM) {
             self.magnets.insert(id);
         }
-        if reservation.degraded.is_some() || crate::reservation::follows_the_cluster(reservation) {
+        if wants_a_spare(reservation) || follows_the_cluster(reservation) {
             self.wanting_nodes.insert(id);
         }
         self.entries.insert(id, entry);
