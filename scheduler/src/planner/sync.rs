@@ -88,6 +88,10 @@ impl Planner {
             self.each_plan(in_use, |plan| had_verdict |= plan.drop_job(id).is_some());
             self.changed |= had_verdict;
         }
+        // The purge pass may first see the job when its begin time has passed, and would then wake nobody.
+        if let Some(job) = pending.as_ref().filter(|job| ledger.now < job.begin) {
+            self.expiries.set(id, job.begin);
+        }
         if let Some(reason) = waits_for {
             self.announce(ledger, id, reason);
         } else if let Some(announced) = self.announced.as_mut().filter(|_| pending.is_none()) {
