@@ -50,8 +50,8 @@ impl Scene<'_> {
             Ok(routes) => routes,
             Err(reason) => return Obstacle::Rule(reason),
         };
-        let open: Vec<&Route> =
-            routes.iter().filter(|route| (route.earliest..=route.latest).contains(&self.now)).collect();
+        let is_open = |route: &Route| (route.earliest..=route.latest).contains(&self.now);
+        let open: Vec<&Route> = routes.iter().filter(|route| is_open(route)).collect();
         if open.is_empty() {
             return Obstacle::NotOpen;
         }
@@ -74,7 +74,12 @@ impl Scene<'_> {
                 |(id, _): &(ReservationId, Window)| self.state.reservations[id].has(ReservationFlags::MAINT);
             return Obstacle::Reserved { maintenance: by.iter().any(is_maintenance), by };
         }
-        if self.could_ever_run(job) == Some(false) { Obstacle::Impossible } else { Obstacle::NodesOut }
+        match self.could_ever_run(job) {
+            Some(false) => Obstacle::Impossible,
+            // The reservations that are open are too small for it, and another is not.
+            _ if self.could_ever_run_by(job, is_open) == Some(false) => Obstacle::NotOpen,
+            _ => Obstacle::NodesOut,
+        }
     }
 
     /// The occurrences that keep the job from what no outsider is using now, soonest first.
@@ -105,9 +110,14 @@ impl Scene<'_> {
     /// Whether the job would fit one of its routes on an empty machine with every node in service.
     /// `None` if it has no route to judge that by.
     pub fn could_ever_run(&self, job: &Job) -> Option<bool> {
+        self.could_ever_run_by(job, |_| true)
+    }
+
+    fn could_ever_run_by(&self, job: &Job, counts: impl Fn(&Route) -> bool) -> Option<bool> {
         let (no_jobs, no_nodes) = (Bookings::default(), NodeSet::default());
         let ideal = Scene { bookings: &no_jobs, usable: &self.state.inventory().present, unready: &no_nodes, ..*self };
-        let routes = route::routes(&ideal, job).ok()?;
+        let mut routes = route::routes(&ideal, job).ok()?;
+        routes.retain(counts);
         // Occurrences of one reservation are alike in this.
         let distinct = routes.chunk_by(|a, b| {
             a.reservation == b.reservation && a.partition.name == b.partition.name && a.cutoff < b.cutoff
