@@ -5,7 +5,7 @@ use berth_model::{
     Reply, Subject,
 };
 
-use super::end::{conclude, ending, may_requeue, return_to_queue, stop};
+use super::end::{conclude, ending, last_exit, may_requeue, return_to_queue, stop};
 use super::{array, update};
 use crate::access;
 use crate::ledger::Ledger;
@@ -130,7 +130,9 @@ fn requeue(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: bool) -> 
         job.hold = job.hold.or(Some(if job.owner.uid == caller.uid { Hold::User } else { Hold::Admin }));
     }
     let (newly_ended, cause) = (job.end.is_none(), Some(format!("asked for by {}", caller.user)));
-    job.end = Some(Box::new(End { requeue: true, ..ending(ledger, Outcome::Cancelled { by_uid: caller.uid }, cause) }));
+    let exit = last_exit(&job);
+    job.end =
+        Some(Box::new(End { requeue: true, exit, ..ending(ledger, Outcome::Cancelled { by_uid: caller.uid }, cause) }));
     if job.is_finished() {
         return_to_queue(ledger, job)
     } else {

@@ -19,8 +19,13 @@ pub fn ending(ledger: &Ledger, outcome: Outcome, detail: Option<String>) -> End 
 /// Ends a job that has not ended yet.
 pub fn stop(ledger: &mut Ledger, id: JobId, outcome: Outcome, detail: Option<String>) {
     let (mut job, end) = (ledger.job(id), ending(ledger, outcome, detail));
-    job.end = Some(Box::new(end));
+    job.end = Some(Box::new(End { exit: last_exit(&job), ..end }));
     conclude(ledger, job, true);
+}
+
+/// A completing job that is cancelled or requeued keeps the exit status that its node has reported.
+pub fn last_exit(job: &Job) -> Exit {
+    job.end.as_ref().map(|end| end.exit).unwrap_or_default()
 }
 
 pub fn may_requeue(ledger: &Ledger, job: &Job) -> bool {
