@@ -37,7 +37,8 @@ dist: release ## Build a tarball and Debian packages in dist/
 
 bench: setup ## Measure Berth beside Slurm (ARGS=--help lists the choices)
 	@scripts/setup bench
-	cargo bench --locked --package berth --bench bench -- $(ARGS)
+	cargo build --locked --release --bins --example bench
+	$(RELEASE)/examples/bench $(ARGS)
 
 test-clients: build ## Run real workflow tools against a local cluster
 	PATH="$(DEBUG):$$PATH" tests/clients/run $(ARGS)
