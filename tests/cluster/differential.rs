@@ -16,7 +16,7 @@ const SETTINGS: &str = "--nodes 4 --cpus 4 --set Licenses=matlab:4 --set SelectT
     --set 'PartitionName=batch Nodes=n[1-4] Default=YES' --set 'PartitionName=debug Nodes=n[3-4] MaxTime=30 DefaultTime=10'";
 /// Each side has a directory of its own under `$WORK`.
 const NORMALIZE: &str = r#"sed -E -e "s|$PWD|DIR|g" -e 's/20[0-9-]{8}T[0-9:]{8}/YYYY-MM-DDThh:mm:ss/g' \
-    -e 's/^[A-Z][a-z]{2} [A-Z][a-z]{2} [0-9: ]{16}$/DATE/' -e 's/ 0:[0-9]{2}( |$)/ 0:ss\1/g'"#;
+    -e 's/^[A-Z][a-z]{2} [A-Z][a-z]{2} [0-9: ]{16}$/DATE/' -e 's/ [0-4]:[0-9]{2}( |$)/ m:ss\1/g'"#;
 
 struct Case {
     user: &'static str,

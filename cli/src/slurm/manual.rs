@@ -48,7 +48,11 @@ fn page(program: &Program) -> String {
     );
     let _ = writeln!(page, ".SH SYNOPSIS\n.B {name}\n[OPTION]... {}\n.SH DESCRIPTION", roff(program.operands));
     for line in (program.notes)().lines() {
-        let _ = writeln!(page, "{}", if line.is_empty() { ".PP".into() } else { roff(line) });
+        let _ = match line.chars().next() {
+            None => writeln!(page, ".PP"),
+            Some(' ') => writeln!(page, ".nf\n{}\n.fi", roff(line)),
+            Some(_) => writeln!(page, "{}", roff(line)),
+        };
     }
     let (supported, refused): (Vec<_>, Vec<_>) = entries(program).into_iter().partition(|(spec, _)| spec.supported);
     for (title, entries) in [("OPTIONS", supported), ("OPTIONS OF SLURM THAT ARE REFUSED", refused)] {
@@ -94,7 +98,7 @@ pub fn outlines() -> impl Iterator<Item = Command> {
 
 /// Words as indented lines.
 pub(super) fn wrapped(words: impl IntoIterator<Item = String>) -> String {
-    const WIDTH: usize = 100;
+    const WIDTH: usize = 72;
     let mut lines: Vec<String> = Vec::new();
     for word in words {
         match lines.last_mut() {

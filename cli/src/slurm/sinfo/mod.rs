@@ -16,7 +16,7 @@ use super::console::{Failure, Outcome, Output};
 use super::listing::{self, Listing};
 use super::node_state::{NodeState, Wanted};
 use super::options::{Opt, opt, set, specs};
-use super::table::{Fields, Table, Value, field, or_null, text};
+use super::table::{Fields, Table, Value, field, or_null, shown, text};
 use super::{Program, cluster, json};
 use fields::Group;
 
@@ -87,7 +87,8 @@ const RESERVATIONS: Fields<ReservationRow> = Fields {
         field("%t", "STATE", |row| text(if row.active { "ACTIVE" } else { "INACTIVE" })),
         field("%s", "START_TIME", |row| Value::Time(row.window.start)),
         field("%e", "END_TIME", |row| Value::Time(row.window.end)),
-        field("%d", "DURATION", |row| Value::Span(row.window.length())),
+        // It is padded here because it may outgrow its column, and must not be cut.
+        field("%d", "   DURATION", |row| shown(format_args!("{:>11}", Value::Span(row.window.length()).to_string()))),
         field("%N", "NODELIST", |row| or_null([&row.nodes])),
     ],
 };
@@ -117,7 +118,7 @@ impl Sinfo {
         if self.listing.json {
             return json::write_list(out, "reservations", rows.iter().map(json::reservation));
         }
-        let mut table = RESERVATIONS.by_letters("%9#n  %.8t  %.19s  %.19e %.12#d  %N")?;
+        let mut table = RESERVATIONS.by_letters("%9#n  %.8t  %.19s  %.19e  %d  %N")?;
         table.fit(rows);
         match rows {
             _ if self.listing.no_header => {}
