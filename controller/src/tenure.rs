@@ -99,7 +99,7 @@ async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs
     let (began, loading) = (Instant::now(), replica.clone());
     let (core, chronicle) = spawn_blocking(move || {
         let records = loading.store.records()?;
-        let chronicle = Chronicle::new(loading.clone(), lineage.cluster, &records);
+        let chronicle = Chronicle::new(loading.clone(), &records);
         let state = berth_scheduler::State::from_iter(records);
         let now = loading.network.clocks.overrule(now(), state.clock()).map_or_else(now, |better| better.reads);
         anyhow::Ok((Core::new(state, now), chronicle))

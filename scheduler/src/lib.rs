@@ -29,3 +29,4 @@ pub use effect::Effect;
 pub use gauges::Gauges;
 pub use query::View;
 pub use state::State;
+pub use why::occurrence_trace;

@@ -112,6 +112,7 @@ fn an_occurrence_has_a_trace_with_its_idle_clock_its_purge_and_a_link_to_its_job
     assert_eq!((tag(&occurrence, "reservation"), tag(&occurrence, "ending")), (Some("r"), Some("purged")));
     assert_eq!(tag(&job, "reservation"), Some("r"));
     assert!(items(&occurrence["links"]).any(|link| link["spanId"] == job["spanId"]), "{occurrence}");
+    assert_mentions(&cluster.ok("berth why reservation r"), &[occurrence["traceId"].as_str().unwrap()]);
     for name in ["idle", "purge"] {
         assert_eq!(collector.wait_for(name)["parentSpanId"], occurrence["spanId"]);
     }

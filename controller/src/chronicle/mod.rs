@@ -26,7 +26,6 @@ const PASS_SPAN_INTERVAL: Span = Span::millis(100);
 
 pub struct Chronicle {
     replica: Arc<Replica>,
-    cluster: Uuid,
     /// The live records as last committed, to tell what a new record has changed.
     jobs: HashMap<JobId, Followed>,
     node_names: HashMap<NodeId, String>,
@@ -92,7 +91,7 @@ impl Handler<Committed> for Chronicle {
 }
 
 impl Chronicle {
-    pub fn new(replica: Arc<Replica>, cluster: Uuid, records: &[Record]) -> Chronicle {
+    pub fn new(replica: Arc<Replica>, records: &[Record]) -> Chronicle {
         let (mut jobs, mut node_names) = (HashMap::new(), HashMap::new());
         for record in records {
             match record {
@@ -101,7 +100,7 @@ impl Chronicle {
                 _ => {}
             }
         }
-        Chronicle { replica, cluster, jobs, node_names, last_pass_span: Time::EPOCH }
+        Chronicle { replica, jobs, node_names, last_pass_span: Time::EPOCH }
     }
 
     pub fn start_on(self, thread: &ArbiterHandle) -> Addr<Chronicle> {

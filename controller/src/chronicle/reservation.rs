@@ -5,8 +5,10 @@ use berth_protocol::{
     telemetry::{KeyValue, RecordedSpan},
     trace,
 };
+use itertools::Itertools;
 
-use super::{Chronicle, describe, job, new_trace};
+use super::{Chronicle, describe, job};
+use crate::metrics::ending_label;
 
 /// Collectors refuse spans of any size.
 const MAX_LINKS_AND_EVENTS: usize = 128;
@@ -28,7 +30,7 @@ impl Chronicle {
         let Happening::OccurrenceStarted { nodes, .. } = &earlier[first].happening else { return };
         let notes = &earlier[first..];
 
-        let parent = new_trace((self.cluster.as_u128() ^ u128::from(notes[0].sequence)).to_be_bytes());
+        let parent = berth_scheduler::occurrence_trace(&notes[0]);
         let tags = vec![KeyValue::new("reservation", name.to_owned())];
         let root = trace::derive(&parent, "occurrence", [reservation.0, 0]);
         let child = |kind, window: Window| RecordedSpan {
@@ -46,7 +48,7 @@ impl Chronicle {
             Happening::JobJoined { job, .. } => Some(job),
             _ => None,
         });
-        let jobs = itertools::Itertools::unique(joined).take(MAX_LINKS_AND_EVENTS);
+        let jobs = joined.unique().take(MAX_LINKS_AND_EVENTS);
         let mut span = RecordedSpan::new("occurrence", root, &parent, Window::new(window.start, ending.at));
         span.links = jobs.filter_map(|id| job::context(&*self.job(id)?)).chain(*creation).collect();
         span.events =
@@ -54,7 +56,7 @@ impl Chronicle {
         span.attributes = tags;
         span.attributes.extend([
             KeyValue::new("nodes", nodes.clone()),
-            KeyValue::new("ending", crate::metrics::ending_label(why)),
+            KeyValue::new("ending", ending_label(why)),
             KeyValue::new("reserved_node_hours", meter.reserved_hours),
             KeyValue::new("used_node_hours", meter.used_hours),
         ]);

@@ -10,6 +10,8 @@ pub use job::explain as job;
 pub use node::explain as node;
 pub use reservation::explain as reservation;
 
+pub use reservation::occurrence_trace;
+
 use berth_model::{Happening, Job, Note, Time};
 use itertools::Itertools;
 

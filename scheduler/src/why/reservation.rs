@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_model::text::time::duration;
 use berth_model::{
     Archive, Ending, Explanation, Happening, JobId, Note, PrivateData, Refusal, RefusalCode, Reservation, Subject,
-    Time, When, Window,
+    Time, TraceContext, When, Window,
 };
 
 use super::{list, name_job};
@@ -53,7 +53,17 @@ pub fn explain(view: &View, archive: &dyn Archive, name: &str) -> Result<Explana
         })),
     }
     out.sentences.extend(chapters.iter().rev().take(OCCURRENCES_TOLD).filter_map(|chapter| tell(view, chapter)));
+    let mut since_creation =
+        notes.iter().rev().take_while(|note| !matches!(note.happening, Happening::ReservationCreated { .. }));
+    let latest = since_creation.find(|note| matches!(note.happening, Happening::OccurrenceStarted { .. }));
+    out.trace_id = latest.map(|started| occurrence_trace(started).trace_id_hex()).or(out.trace_id);
     Ok(out)
+}
+
+/// The trace of the occurrence that began with this note.
+pub fn occurrence_trace(started: &Note) -> TraceContext {
+    let trace_id = (u128::from(started.at.0 as u64) << 64 | u128::from(started.sequence)).to_be_bytes();
+    TraceContext { trace_id, span_id: [0; 8], sampled: true }
 }
 
 /// Names are reused, so only the notes of the latest reservation are kept, if the caller could use that one.
