@@ -45,7 +45,7 @@ impl Core {
         self.planner.announced.get_or_insert_with(HashMap::new);
     }
 
-    /// Has every pass plan the whole queue, however long that takes.
+    /// Has every event decided by a fresh plan, however long that takes. Queries then show no planned starts.
     pub fn plan_exhaustively(&mut self) {
         self.planner.exhaustive = true;
     }

@@ -11,6 +11,8 @@ pub struct Gauges {
     pub jobs_pending: usize,
     /// The pending jobs that wait for nothing but resources.
     pub jobs_queued: usize,
+    /// The queued jobs that have a planned start.
+    pub jobs_planned: usize,
     pub jobs_running: usize,
     pub jobs_completing: usize,
     /// When the job that has been completing the longest ended.
@@ -32,6 +34,7 @@ impl Gauges {
         Gauges {
             jobs_pending: state.unfinished_jobs.saturating_sub(holding),
             jobs_queued,
+            jobs_planned: planner.planned_jobs(),
             jobs_running: holding.saturating_sub(jobs_completing),
             jobs_completing,
             completing_since: state.completing_jobs().filter_map(|job| Some(job.end.as_ref()?.at)).min(),

@@ -13,10 +13,13 @@ pub struct Inventory {
     capacities: Vec<Resources>,
     /// For each node, the first node with the same hardware. Sizing a job for one sizes it for all.
     models: Vec<NodeId>,
+    pub fewest_cpus: u32,
     pub most_cpus: u32,
+    pub all_cpus: u64,
     pub present: NodeSet,
     /// The present nodes, in the order in which they are used.
     pub by_weight: Vec<NodeId>,
+    positions: Vec<Option<usize>>,
     partitions: HashMap<String, NodeSet>,
     features: HashMap<String, NodeSet>,
 }
@@ -42,11 +45,18 @@ impl Inventory {
             let hardware = (def.cpus, def.sockets, def.threads_per_core, def.memory_mb, def.tmp_disk_mb, &def.gpus);
             *first_of_model.entry(hardware).or_insert(node.id)
         });
+        let by_weight: Vec<NodeId> = present.iter().sorted_by_key(|node| nodes[node.index()].def.weight).collect();
+        let mut positions = vec![None; nodes.len()];
+        by_weight.iter().enumerate().for_each(|(position, node)| positions[node.index()] = Some(position));
+        let cpus = || state.present_nodes().map(|node| node.def.cpus);
         Inventory {
             capacities: nodes.iter().map(|node| node.def.capacity()).collect(),
             models: models.collect(),
-            most_cpus: nodes.iter().map(|node| node.def.cpus).max().unwrap_or(0),
-            by_weight: present.iter().sorted_by_key(|node| nodes[node.index()].def.weight).collect(),
+            fewest_cpus: cpus().min().unwrap_or(0),
+            most_cpus: cpus().max().unwrap_or(0),
+            all_cpus: cpus().map(u64::from).sum(),
+            by_weight,
+            positions,
             partitions: partitions.collect(),
             nodes,
             present,
@@ -60,6 +70,11 @@ impl Inventory {
 
     pub fn capacity(&self, node: NodeId) -> Resources {
         self.capacities[node.index()]
+    }
+
+    /// The place of a present node in `by_weight`.
+    pub fn position(&self, node: NodeId) -> Option<usize> {
+        self.positions[node.index()]
     }
 
     pub fn model(&self, node: NodeId) -> NodeId {

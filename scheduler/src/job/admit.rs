@@ -243,6 +243,7 @@ fn check_shape(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
         usable: &state.in_service,
         unready: &unready,
         now: ledger.now,
+        picky: false,
         work: &work,
     };
     // Nodes that have yet to register may be just what it needs.

@@ -1,5 +1,6 @@
 //! Finding where and when one job can run.
 
+mod frontier;
 mod misfit;
 mod obstacle;
 mod route;
@@ -19,6 +20,7 @@ use berth_model::{Job, NodeId, NodeSet, Partition, Reason, ReservationId, Resour
 
 use crate::State;
 use crate::timeline::{Booking, Bookings, Calendar, Lane, Probe, Standing, Stay, tokens};
+use search::Quest;
 
 /// How much longer a job is expected to stay once it is completing or overdue, and a node to stay unready.
 pub const OVERDUE_GRACE: Span = Span::seconds(10);
@@ -36,6 +38,8 @@ pub struct Scene<'a> {
     /// Those of them that can take no job just now, but should soon.
     pub unready: &'a NodeSet,
     pub now: Time,
+    /// The choice of nodes matters, and not just whether there is one.
+    pub picky: bool,
     /// Counts the nodes looked at, so that a pass can stop in time.
     pub work: &'a Cell<u64>,
 }
@@ -67,7 +71,9 @@ impl<'a> Scene<'a> {
     pub fn place(&self, job: &Job, starts: (Time, Time)) -> Result<Option<Placement>, Reason> {
         let (mut best, mut latest) = (None, starts.1);
         for route in route::routes(self, job)? {
-            let Some(mut placement) = self.follow(job, &route, (starts.0, latest)) else { continue };
+            let Some(mut placement) = self.follow(job, &route, (starts.0, latest)) else {
+                continue;
+            };
             placement.waits_until = self.complete_wait(job, &route, &placement);
             if placement.start() == starts.0 || placement.waits_until.is_some() {
                 return Ok(Some(placement));
@@ -79,8 +85,12 @@ impl<'a> Scene<'a> {
         Ok(best)
     }
 
+    pub fn spend(&self, work: u64) {
+        self.work.set(self.work.get() + work);
+    }
+
     pub fn can_start_now(&self, job: &Job) -> bool {
-        matches!(self.place(job, (self.now, self.now)), Ok(Some(_)))
+        matches!(Scene { picky: false, ..*self }.place(job, (self.now, self.now)), Ok(Some(_)))
     }
 
     /// Whether the other jobs leave room for a placement that was made against other bookings.
@@ -115,8 +125,17 @@ impl<'a> Scene<'a> {
             return None;
         }
         let sizing = Sizing::in_partition(self.state, job, route.partition);
-        let search =
-            |length, latest| search::run(self, job, &sizing, &route.nodes, &self.probe(route, length), from, latest);
+
+        let search = |length, latest| {
+            let quest = Quest {
+                job,
+                sizing: &sizing,
+                nodes: &route.nodes,
+                probe: self.probe(route, length),
+                starts: (from, latest),
+            };
+            search::run(self, quest)
+        };
         let shortest = job.spec.time_min.map_or(route.limit, |least| least.min(route.limit));
         let mut found = search(shortest, latest)?;
         if shortest < route.limit {

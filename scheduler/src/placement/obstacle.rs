@@ -132,6 +132,6 @@ impl Scene<'_> {
     }
 
     fn starts_now(&self, job: &Job, route: &Route, calendar: &Calendar) -> bool {
-        Scene { calendar, ..*self }.follow(job, route, (self.now, self.now)).is_some()
+        Scene { calendar, picky: false, ..*self }.follow(job, route, (self.now, self.now)).is_some()
     }
 }

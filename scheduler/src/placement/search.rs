@@ -9,12 +9,14 @@ use std::collections::BinaryHeap;
 use berth_model::{Job, NodeId, NodeSet, Resources, Span, Time};
 use itertools::Itertools;
 
+use super::frontier::Frontier;
 use super::sizing::{Load, Need};
 use super::{OVERDUE_GRACE, Scene, Sizing, license_lanes};
-use crate::timeline::{Lane, Probe};
+use crate::timeline::{Lane, Probe, Standing};
 
 /// Once the job fits at its first possible start, this many more nodes are looked at for a better choice.
-const LOOKAHEAD: usize = 128;
+const LOOKAHEAD: usize = 64;
+const MODELS_REMEMBERED: usize = 7;
 
 pub struct Found {
     pub start: Time,
@@ -37,8 +39,12 @@ struct Search<'a> {
     scene: &'a Scene<'a>,
     sizing: &'a Sizing<'a>,
     probe: &'a Probe<'a>,
+    nodes: &'a NodeSet,
     required: NodeSet,
     latest: Time,
+    frontier: Frontier<'a>,
+    /// The least that the job needs on the models of node that were seen last.
+    sized: [Option<(NodeId, Option<Need>)>; MODELS_REMEMBERED],
     candidates: Vec<Candidate>,
     heap: BinaryHeap<Reverse<(Time, u32)>>,
     /// The candidates with an offer.
@@ -76,15 +82,17 @@ impl Tally {
     }
 }
 
-pub fn run(
-    scene: &Scene,
-    job: &Job,
-    sizing: &Sizing,
-    nodes: &NodeSet,
-    probe: &Probe,
-    from: Time,
-    latest: Time,
-) -> Option<Found> {
+/// What to look for, and between which starts.
+pub struct Quest<'a> {
+    pub job: &'a Job,
+    pub sizing: &'a Sizing<'a>,
+    pub nodes: &'a NodeSet,
+    pub probe: Probe<'a>,
+    pub starts: (Time, Time),
+}
+
+pub fn run(scene: &Scene, quest: Quest) -> Option<Found> {
+    let Quest { job, sizing, nodes, probe, starts: (from, latest) } = quest;
     let licenses: Vec<_> = license_lanes(scene.state, job).collect::<Option<_>>()?;
     let licensed_from = |mut time: Time| loop {
         let mut earliest = time;
@@ -96,16 +104,31 @@ pub fn run(
         }
         time = earliest;
     };
-    let required: NodeSet = sizing.required.as_ref()?.iter().copied().collect();
+    let named = sizing.required.as_deref()?;
+    let required: NodeSet = named.iter().copied().collect();
     if !required.is_subset(nodes) || !sizing.is_consistent() {
         return None;
     }
+    let mut time = licensed_from(from)?;
+    let (mut bounds, class) =
+        (probe.bookings.bounds.borrow_mut(), sizing.class(scene.state.inventory(), probe.stay.length));
+    let ordinary = matches!(probe.standing, Standing::Outsider) && probe.stay.cutoff == Time::NEVER;
+    let frontier = if named.len() as u32 == sizing.max_nodes {
+        Frontier::All([].iter())
+    } else if let Some(openings) = ordinary.then(|| bounds.openings(scene.state, probe.calendar, class)).flatten() {
+        Frontier::bounded(scene, openings, class, &probe, (time, latest))
+    } else {
+        Frontier::All(scene.state.inventory().by_weight.iter())
+    };
     let mut search = Search {
         scene,
         sizing,
-        probe,
+        probe: &probe,
+        nodes,
         required,
         latest,
+        frontier,
+        sized: Default::default(),
         candidates: Vec::new(),
         heap: BinaryHeap::new(),
         ready: Vec::new(),
@@ -114,71 +137,60 @@ pub fn run(
         gpus: Tally::new(sizing.total.gpus, sizing.most.gpus),
         required_ready: 0,
     };
-    let mut time = licensed_from(from)?;
-    if let Some(shares) = search.gather(nodes, time) {
-        return Some(Found { start: time, shares });
-    }
+    named.iter().for_each(|&node| search.examine(node, time));
     loop {
-        time = licensed_from(search.next_improvement(time)?)?;
-        search.wake(time);
-        if let Some(shares) = search.settle(time) {
+        if let Some(shares) = search.gather(time) {
             return Some(Found { start: time, shares });
         }
+        time = licensed_from(search.next_improvement(time)?)?;
+        search.wake(time);
     }
 }
 
 impl Search<'_> {
-    /// Looks at the nodes for the first time, and stops early if they have room at `time`.
-    fn gather(&mut self, nodes: &NodeSet, time: Time) -> Option<Vec<(NodeId, Resources, u32)>> {
-        let (inventory, sizing) = (self.scene.state.inventory(), self.sizing);
-        let required = sizing.required.as_deref().unwrap_or_default();
-        let only_required = required.len() as u32 == sizing.max_nodes;
-        let others = if only_required { &[][..] } else { &inventory.by_weight[..] };
-        let others = others.iter().filter(|node| nodes.contains(**node) && !required.contains(node));
-        let wanted = if sizing.prefers_more_nodes { sizing.max_nodes } else { sizing.min_nodes } as usize;
-        let (mut sized, mut waiting, mut lookahead, mut seen) = (None, Vec::new(), LOOKAHEAD, 0);
-        // Where one node is all that the job needs, the best start so far bounds the look at the others.
-        let single = sizing.max_nodes == 1 && !sizing.needs_licenses();
-        for &node in required.iter().chain(others) {
-            seen += 1;
-            let model = inventory.model(node);
-            if sized.is_none_or(|(known, _)| known != model) {
-                sized = Some((model, sizing.need(inventory.def(node), sizing.least)));
+    /// Looks at the new nodes that might have room at `time`, and stops early once there is a good choice.
+    fn gather(&mut self, time: Time) -> Option<Vec<(NodeId, Resources, u32)>> {
+        let wanted =
+            if self.sizing.prefers_more_nodes { self.sizing.max_nodes } else { self.sizing.min_nodes } as usize;
+        let mut surplus = 0;
+        while let Some(node) = self.frontier.pop(self.nodes, time) {
+            if !self.required.contains(node) {
+                self.examine(node, time);
             }
-            let Some((_, Some(least))) = sized else { continue };
-            if let Some(earliest) = self.earliest(node, &least, time) {
-                let index = self.candidates.len() as u32;
-                let (offer, room) = (Load::default(), Resources::NONE);
-                self.candidates.push(Candidate {
-                    node,
-                    least,
-                    offer,
-                    room,
-                    offered_at: Time::EPOCH,
-                    wakes_at: earliest,
-                });
-                if earliest == time {
-                    self.evaluate(index, time);
-                } else {
-                    waiting.push(Reverse((earliest, index)));
-                }
-                if single {
-                    self.latest = earliest;
-                }
-            }
-            if self.ready.len() >= wanted && self.adds_up() {
-                lookahead = lookahead.checked_sub(1).unwrap_or(usize::MAX);
-                if lookahead == usize::MAX
-                    && let Some(shares) = self.choose(time)
-                {
-                    self.scene.work.set(self.scene.work.get() + seen);
-                    return Some(shares);
+            surplus += usize::from(self.ready.len() >= wanted && self.adds_up());
+            if surplus == if self.scene.picky { LOOKAHEAD } else { 1 } {
+                match self.settle(time) {
+                    Some(shares) => return Some(shares),
+                    None => surplus = 0,
                 }
             }
         }
-        self.scene.work.set(self.scene.work.get() + seen);
-        self.heap.extend(waiting);
         self.settle(time)
+    }
+
+    /// Makes a node a candidate, if it will have room at some time.
+    #[inline]
+    fn examine(&mut self, node: NodeId, time: Time) {
+        let (inventory, sizing) = (self.scene.state.inventory(), self.sizing);
+        self.scene.spend(1);
+        let model = inventory.model(node);
+        let sized = &mut self.sized[model.index() % MODELS_REMEMBERED];
+        if sized.is_none_or(|(known, _)| known != model) {
+            *sized = Some((model, sizing.need(inventory.def(node), sizing.least)));
+        }
+        let Some((_, Some(least))) = *sized else { return };
+        let Some(wakes_at) = self.earliest(node, &least, time) else { return };
+        let (index, offer, room) = (self.candidates.len() as u32, Load::default(), Resources::NONE);
+        self.candidates.push(Candidate { node, least, offer, room, offered_at: Time::EPOCH, wakes_at });
+        if wakes_at == time {
+            self.evaluate(index, time);
+        } else {
+            self.heap.push(Reverse((wakes_at, index)));
+        }
+        // Where one node is all that the job needs, the best start so far bounds the look at the others.
+        if sizing.max_nodes == 1 && !sizing.needs_licenses() {
+            self.latest = wakes_at;
+        }
     }
 
     #[inline]
@@ -212,7 +224,7 @@ impl Search<'_> {
         if offer != sizing.most {
             self.unscheduled.push(index);
         }
-        self.scene.work.set(self.scene.work.get() + 1);
+        self.scene.spend(1);
     }
 
     /// The next time after `time` at which some node could offer more than it does.
@@ -237,7 +249,8 @@ impl Search<'_> {
                 self.heap.push(Reverse((at, index)));
             }
         }
-        self.heap.peek().map(|Reverse((at, _))| *at).filter(|&at| at <= self.latest)
+        let next = self.heap.peek().map_or(Time::NEVER, |Reverse((at, _))| *at).min(self.frontier.next_time());
+        Some(next).filter(|&next| next <= self.latest && next != Time::NEVER)
     }
 
     fn wake(&mut self, time: Time) {

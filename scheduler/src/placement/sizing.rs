@@ -4,10 +4,12 @@ use std::array;
 
 use berth_model::{
     GpuGroup, GpusPer, Job, MAX_GPU_KINDS, MAX_GPUS_PER_NODE, Memory, NodeDef, NodeId, Partition, Resources, Shape,
-    Totals,
+    Span, Totals,
 };
 
 use crate::State;
+use crate::inventory::Inventory;
+use crate::timeline::Class;
 
 #[derive(Clone, Debug)]
 pub struct Sizing<'a> {
@@ -156,6 +158,12 @@ impl<'a> Sizing<'a> {
         let memory = self.memory(1, cpus, gpus).filter(|_| self.schedule_memory).unwrap_or(0);
         let clamp = |amount: u64| amount.try_into().unwrap_or(i32::MAX);
         Resources { cpus: clamp(cpus), memory_mb: clamp(memory), ..Resources::NONE }
+    }
+
+    pub fn class(&self, inventory: &Inventory, length: Span) -> Class {
+        let gpus = self.gpus(1, self.least.tasks.into(), self.least.gpus.into()).min(u64::from(MAX_GPUS_PER_NODE) + 1);
+        let cpus = (self.least_on_a_node().cpus as u32).min(inventory.most_cpus + 1);
+        Class::of(if self.exclusive { cpus.max(inventory.fewest_cpus) } else { cpus }, gpus as u32, length)
     }
 
     /// `None` if the node could not take the load even when empty.

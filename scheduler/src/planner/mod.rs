@@ -29,7 +29,8 @@ use queue::Queue;
 
 /// Work is counted in nodes looked at, which take some tens of nanoseconds each.
 const HEAD_BUDGET: u64 = 10_000;
-const SLICE_BUDGET: u64 = 60_000;
+const SLICE_BUDGET: u64 = 40_000;
+const LONG_QUEUE: usize = 100;
 /// After a deep replan the next waits this many times as long as it took, up to `MAX_REPLAN_PAUSE`.
 const REPLAN_PAUSE_FACTOR: i64 = 9;
 const MAX_REPLAN_PAUSE: Span = Span::seconds(5);
@@ -41,6 +42,7 @@ pub struct Planner {
     /// What those of them hold that run outside reservations.
     outsiders: Bookings,
     booked: HashMap<JobId, Booking>,
+    busy_cpus: u64,
     /// When each running job's booking runs out.
     expiries: Alarms<JobId>,
     queue: Queue,
@@ -56,7 +58,7 @@ pub struct Planner {
     next_replan: Time,
     unready: NodeSet,
     work: Cell<u64>,
-    /// The whole queue is planned at every change, however long that takes.
+    /// Every event gets a fresh plan, however long that takes, and no plan is kept for queries.
     pub exhaustive: bool,
     /// The last reason announced for each pending job, once someone is listening.
     pub announced: Option<HashMap<JobId, Reason>>,
@@ -78,10 +80,17 @@ impl Planner {
         self.changed |= !now_ready.is_empty();
         self.freed_nodes.add(&now_ready);
 
+        if self.exhaustive && (mem::take(&mut self.changed) | !mem::take(&mut self.arrivals).is_empty()) {
+            self.start_all_that_can(ledger);
+        }
         let due = self.standing.take_due(ledger.now);
         if mem::take(&mut self.changed) || !due.is_empty() {
             let mut head = Plan::new(self.running.clone(), ledger.now);
-            if self.advance(ledger, &mut head, if self.exhaustive { u64::MAX } else { HEAD_BUDGET }) {
+            // A long queue will not be got through, so there the head is planned only for what it can start.
+            let long = self.queue.len() > LONG_QUEUE;
+            if self.advance(ledger, &mut head, |planner, ledger, _| {
+                planner.work.get() >= HEAD_BUDGET || (long && planner.idle_cpus(ledger) == 0)
+            }) {
                 (self.standing, self.draft, self.stale) = (head, None, false);
                 self.arrivals.clear();
             } else {
@@ -104,11 +113,15 @@ impl Planner {
         let replan = if self.stale { self.next_replan } else { Time::NEVER };
         let soonest = self.expiries.next().min(self.standing.next_due).min(replan);
         let news = self.changed || !self.arrivals.is_empty() || !ledger.unplanned.is_empty();
-        if self.draft.is_some() || news { ledger.now } else { soonest }
+        if self.draft.is_some() || self.standing.unfinished || news { ledger.now } else { soonest }
     }
 
     pub fn verdicts(&self) -> &Arc<Verdicts> {
         &self.standing.verdicts
+    }
+
+    pub fn planned_jobs(&self) -> usize {
+        self.standing.protected as usize
     }
 
     /// How many jobs hold nodes, and how many pending ones wait for nothing but resources.
@@ -163,27 +176,62 @@ impl Planner {
             usable: &state.in_service,
             unready: &self.unready,
             now,
+            picky: true,
             work: &self.work,
         }
     }
 
-    /// Works on the draft for one slice, and adopts it when it is complete.
+    fn idle_cpus(&self, ledger: &Ledger) -> u64 {
+        ledger.state.inventory().all_cpus.saturating_sub(self.busy_cpus)
+    }
+
+    /// Plans afresh, but only for as long as some job further on could still start now.
+    fn start_all_that_can(&mut self, ledger: &mut Ledger) {
+        let (mut plan, mut hopeful) = (Plan::new(self.running.clone(), ledger.now), None::<Rank>);
+        self.advance(ledger, &mut plan, |planner, ledger, plan| {
+            // A plan only fills up, so a job that has been ruled out stays so.
+            let (idle, from) = (planner.idle_cpus(ledger), hopeful.filter(|&rank| Some(rank) > plan.cursor));
+            let later =
+                planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| job.cpus <= idle).map(|(rank, _)| rank);
+            hopeful = from
+                .into_iter()
+                .chain(later)
+                .find(|rank| planner.scene(ledger, &plan.bookings).can_start_now(&ledger.state.jobs[&rank.job]));
+            hopeful.is_none()
+        });
+    }
+
+    /// Works on the draft for one slice. It takes over once it has all its planned starts, and then goes on through the
+    /// jobs that are too deep to have one.
     fn replan(&mut self, ledger: &mut Ledger) {
-        if self.draft.is_none() && self.stale && self.next_replan <= ledger.now {
+        if self.draft.is_none() && !self.standing.unfinished && self.stale && self.next_replan <= ledger.now {
             (self.draft, self.stale) = (Some(Plan::new(self.running.clone(), ledger.now)), false);
         }
-        let Some(mut draft) = self.draft.take() else { return };
-        if self.advance(ledger, &mut draft, SLICE_BUDGET) {
-            let pause = Span((ledger.now - draft.begun).0.saturating_mul(REPLAN_PAUSE_FACTOR));
+        let is_draft = self.draft.is_some();
+        let Some(mut plan) =
+            self.draft.take().or_else(|| self.standing.unfinished.then(|| mem::take(&mut self.standing)))
+        else {
+            return;
+        };
+        plan.unfinished = !self.advance(ledger, &mut plan, |planner, _, _| planner.work.get() >= SLICE_BUDGET);
+        if !plan.unfinished {
+            let pause = Span((ledger.now - plan.begun).0.saturating_mul(REPLAN_PAUSE_FACTOR));
             self.next_replan = ledger.now + pause.min(MAX_REPLAN_PAUSE);
-            self.standing = draft;
+        }
+        if is_draft && plan.unfinished && plan.protected < ledger.state.config().plan_depth {
+            self.draft = Some(plan);
         } else {
-            self.draft = Some(draft);
+            self.standing = plan;
         }
     }
 
     /// Goes on through the queue from where the plan has got to. Returns whether it reached the end.
-    fn advance(&mut self, ledger: &mut Ledger, plan: &mut Plan, budget: u64) -> bool {
+    fn advance(
+        &mut self,
+        ledger: &mut Ledger,
+        plan: &mut Plan,
+        mut stop: impl FnMut(&Planner, &Ledger, &Plan) -> bool,
+    ) -> bool {
         self.work.set(0);
         loop {
             let entries = self.queue.batch_after(plan.cursor);
@@ -191,16 +239,15 @@ impl Planner {
                 return true;
             }
             for (rank, kind) in entries {
-                if self.work.get() >= budget {
-                    return false;
-                }
                 // An array keeps its place for as long as its tasks start.
-                while let Some(placement) = self.decide(ledger, plan, rank.job, Some(kind)) {
+                loop {
+                    if stop(self, ledger, plan) {
+                        return false;
+                    }
+                    let Some(placement) = self.decide(ledger, plan, rank.job, Some(kind)) else { break };
                     self.start(ledger, rank.job, placement, Some(plan));
                     if self.queue.rank(rank.job).is_none() {
                         break;
-                    } else if self.work.get() >= budget {
-                        return false;
                     }
                 }
                 plan.cursor = Some(rank);
@@ -212,7 +259,6 @@ impl Planner {
     fn reconsider(&mut self, ledger: &mut Ledger, job: JobId) {
         while self.queue.rank(job).is_some() {
             let mut standing = mem::take(&mut self.standing);
-            standing.drop_job(job);
             let placement = self.decide(ledger, &mut standing, job, None);
             self.standing = standing;
             if !placement.is_some_and(|placement| self.start_unless_drafted_over(ledger, job, placement)) {

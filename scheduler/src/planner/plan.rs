@@ -29,10 +29,13 @@ pub struct Plan {
     pub verdicts: Arc<Verdicts>,
     /// The last job that has been decided about.
     pub cursor: Option<Rank>,
+    /// It has yet to get to the end of the queue.
+    pub unfinished: bool,
     pub begun: Time,
     /// No planned start falls due before this.
     pub next_due: Time,
-    protected: u32,
+    /// How many jobs have a planned start.
+    pub protected: u32,
     /// For each kind of job, the start before which none can be placed, and the reason.
     floors: HashMap<Kind, (Time, Reason)>,
     /// The partitions and reservations in which some job already waits for resources.
@@ -51,6 +54,7 @@ impl Plan {
             bookings: running,
             verdicts: Arc::default(),
             cursor: None,
+            unfinished: false,
             begun: now,
             next_due: Time::NEVER,
             protected: 0,
@@ -121,13 +125,15 @@ impl Planner {
         let (now, protects) = (ledger.now, plan.protected < ledger.state.config().plan_depth);
         let floor = kind.and_then(|kind| plan.floors.get(&kind).copied()).filter(|(floor, _)| now < *floor);
         self.work.set(self.work.get() + 1);
+        // A job that arrived while the plan was being built may have a verdict from then.
+        plan.drop_job(id);
         let verdict = match floor {
             Some((floor, reason)) if floor == Time::NEVER || !protects => Verdict { reason, placement: None },
             _ => {
                 let job = ledger.state.job(id).filter(|job| crate::job::gate(&ledger.state, job, now).is_none())?;
-                let (scene, latest) = (self.scene(ledger, &plan.bookings), if protects { Time::NEVER } else { now });
-                let placed = scene.place(job, (floor.map_or(now, |(floor, _)| floor), latest));
-                let (placement, reason) = match placed {
+                let starts = (floor.map_or(now, |(floor, _)| floor), if protects { Time::NEVER } else { now });
+                let scene = self.scene(ledger, &plan.bookings);
+                let (placement, reason) = match scene.place(job, starts) {
                     Ok(Some(placement)) if placement.start() == now => return Some(placement),
                     Ok(placement) => {
                         let reason = floor.map_or_else(

@@ -31,7 +31,8 @@ pub struct Kind(u64);
 /// Enough of a job to rule it out for a hole without looking it up.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Outline {
-    kind: Kind,
+    pub kind: Kind,
+    pub cpus: u64,
     pub least_on_a_node: Resources,
     pub shortest: Span,
 }
@@ -66,10 +67,11 @@ impl Outline {
         let (spec, mut hasher) = (&job.spec, DefaultHasher::new());
         (&spec.shape, &spec.partitions, spec.time_limit, spec.time_min, job.deadline).hash(&mut hasher);
         (&spec.reservations, spec.any_reservation, &job.owner, &spec.account, &spec.qos).hash(&mut hasher);
-        let may_be_cut = !spec.reservations.is_empty();
+        let (sizing, may_be_cut) = (Sizing::of(state, job), !spec.reservations.is_empty());
         Outline {
             kind: Kind(hasher.finish()),
-            least_on_a_node: Sizing::of(state, job).least_on_a_node(),
+            cpus: sizing.least_totals().cpus,
+            least_on_a_node: sizing.least_on_a_node(),
             shortest: spec.time_min.or(spec.time_limit).filter(|_| !may_be_cut).unwrap_or(Span::ZERO),
         }
     }

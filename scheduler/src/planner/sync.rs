@@ -9,7 +9,7 @@ use super::plan::Plan;
 use crate::job::gate;
 use crate::ledger::Ledger;
 use crate::placement::{OVERDUE_GRACE, license_lanes};
-use crate::timeline::{Booking, Lane, Stay};
+use crate::timeline::{Booking, Bookings, Lane, Stay};
 
 /// A script starts a moment after its placement. So small a shift of its end is not worth a new plan.
 const SLACK: Span = Span::seconds(1);
@@ -120,7 +120,7 @@ impl Planner {
 
     fn rebook(&mut self, ledger: &Ledger, id: JobId, new: Option<Booking>, in_use: Option<&mut Plan>) {
         let old = self.booked.remove(&id);
-        let change = |bookings: &mut crate::timeline::Bookings| {
+        let change = |bookings: &mut Bookings| {
             old.iter().for_each(|old| bookings.remove(old));
             new.iter().for_each(|new| bookings.add(new));
         };
@@ -129,6 +129,14 @@ impl Planner {
             change(&mut self.outsiders);
         }
         self.each_plan(in_use, |plan| change(&mut plan.bookings));
+        let cpus = |booking: &Option<Booking>| -> u64 {
+            let on_nodes = booking
+                .iter()
+                .flat_map(|booking| &booking.amounts)
+                .filter(|(lane, _)| lane.as_node(ledger.state.config()).is_some());
+            on_nodes.map(|(_, amount)| amount.cpus as u64).sum()
+        };
+        self.busy_cpus = self.busy_cpus + cpus(&new) - cpus(&old);
         if let Some(old) = old {
             self.changed = true;
             let nodes = old.amounts.iter().filter_map(|(lane, _)| lane.as_node(ledger.state.config()));

@@ -105,7 +105,7 @@ impl VirtualCluster {
     }
 
     /// Commits, hands out the orders and takes in the reports. Returns whether there were any reports.
-    fn exchange(&mut self) -> bool {
+    pub fn exchange(&mut self) -> bool {
         let (batch, effects) = self.core.cut();
         self.store.apply(batch);
         for effect in effects {

@@ -1,10 +1,12 @@
 //! What jobs use of each lane.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use berth_model::{ReservationId, Resources, Window};
 
 use super::Lane;
+use super::bounds::Bounds;
 use super::profile::Profile;
 
 /// One job's use, running or planned.
@@ -20,6 +22,7 @@ pub struct Booking {
 #[derive(Clone, Default)]
 pub struct Bookings {
     lanes: Vec<Option<Arc<Usage>>>,
+    pub bounds: RefCell<Bounds>,
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +39,7 @@ impl Bookings {
     }
 
     pub fn remove(&mut self, booking: &Booking) {
+        self.bounds.get_mut().forget(booking);
         booking.amounts.iter().for_each(|&(lane, amount)| self.change(lane, booking, Resources::NONE - amount));
     }
 

@@ -13,6 +13,7 @@ use crate::reservation::{follows_the_cluster, wants_a_spare};
 pub struct Calendar {
     entries: BTreeMap<ReservationId, Arc<Entry>>,
     lanes: Vec<Vec<Hold>>,
+    edition: Arc<()>,
     magnets: BTreeSet<ReservationId>,
     wanting_nodes: BTreeSet<ReservationId>,
 }
@@ -43,6 +44,7 @@ impl Calendar {
     /// Follows a change of one reservation.
     pub fn update(&mut self, id: ReservationId, state: &State) {
         if let Some(old) = self.entries.remove(&id) {
+            self.edition = Arc::default();
             for (lane, _) in claims(&old.reservation, state.config()) {
                 self.lanes[lane.0].retain(|hold| hold.entry.reservation.id != id);
             }
@@ -73,6 +75,11 @@ impl Calendar {
         let mut calendar = Calendar::default();
         calendar.update(id, state);
         calendar
+    }
+
+    /// It stays the same for as long as reservations are only added.
+    pub fn edition(&self) -> &Arc<()> {
+        &self.edition
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,12 +4,14 @@
 //! as rules, so that a series needs no horizon. A [`Probe`] reads both for one job.
 
 mod bookings;
+mod bounds;
 mod calendar;
 mod probe;
 mod profile;
 mod schedule;
 
 pub use bookings::{Booking, Bookings};
+pub use bounds::{BLOCK, Class, Openings};
 pub use calendar::{Calendar, Entry, Hold};
 pub use probe::{Probe, Standing, Stay};
 pub use schedule::Schedule;
