@@ -29,8 +29,10 @@ use queue::Queue;
 
 /// Work is counted in nodes looked at, which take some tens of nanoseconds each.
 const HEAD_BUDGET: u64 = 10_000;
-const SLICE_BUDGET: u64 = 40_000;
+const SLICE_BUDGET: u64 = 10_000;
 const LONG_QUEUE: usize = 100;
+/// With more nodes than this, the budget for the head would not reach past its first few jobs.
+const LARGE_MACHINE: usize = 1000;
 /// After a deep replan the next waits this many times as long as it took, up to `MAX_REPLAN_PAUSE`.
 const REPLAN_PAUSE_FACTOR: i64 = 9;
 const MAX_REPLAN_PAUSE: Span = Span::seconds(5);
@@ -85,12 +87,7 @@ impl Planner {
         }
         let due = self.standing.take_due(ledger.now);
         if mem::take(&mut self.changed) || !due.is_empty() {
-            let mut head = Plan::new(self.running.clone(), ledger.now);
-            // A long queue will not be got through, so there the head is planned only for what it can start.
-            let long = self.queue.len() > LONG_QUEUE;
-            if self.advance(ledger, &mut head, |planner, ledger, _| {
-                planner.work.get() >= HEAD_BUDGET || (long && planner.idle_cpus(ledger) == 0)
-            }) {
+            if let Some(head) = self.plan_head(ledger) {
                 (self.standing, self.draft, self.stale) = (head, None, false);
                 self.arrivals.clear();
             } else {
@@ -179,6 +176,20 @@ impl Planner {
             picky: true,
             work: &self.work,
         }
+    }
+
+    /// Starts what a fresh plan starts within the budget. Returns the plan if that was all of it.
+    fn plan_head(&mut self, ledger: &mut Ledger) -> Option<Plan> {
+        // A long queue will not be got through, so there it is worth planning only while something could start.
+        let long = self.queue.len() > LONG_QUEUE;
+        if long && ledger.state.inventory().by_weight.len() > LARGE_MACHINE {
+            return None;
+        }
+        let mut head = Plan::new(self.running.clone(), ledger.now);
+        let stop = |planner: &Planner, ledger: &Ledger, _: &Plan| {
+            planner.work.get() >= HEAD_BUDGET || (long && planner.idle_cpus(ledger) == 0)
+        };
+        self.advance(ledger, &mut head, stop).then_some(head)
     }
 
     fn idle_cpus(&self, ledger: &Ledger) -> u64 {
