@@ -51,8 +51,8 @@ def tearDownModule() -> None:
     (WORK / "pods.log").write_text(run(*logs))
 
 
-def login(script: str, stdin: str = "") -> str:
-    return run("kubectl", "exec", "--stdin", "deploy/berth-login", "--", "sh", "-ec", script, stdin=stdin)
+def login(script: str) -> str:
+    return run("kubectl", "exec", "deploy/berth-login", "--", "sh", "-ec", script)
 
 
 def upgrade(*settings: str) -> str:
@@ -118,7 +118,8 @@ class Release(unittest.TestCase):
         self.wait_for_more_jobs()
 
     def test_03_a_job_runs_in_a_reservation_and_cannot_read_the_agents_key(self) -> None:
-        login("scontrol create reservation ReservationName=course StartTime=now Duration=10 Nodes=node1 Users=nobody")
+        terms = "StartTime=now Duration=10 Nodes=node1 Users=nobody Flags=IGNORE_JOBS"
+        login(f"scontrol create reservation ReservationName=course {terms}")
         script = "echo $SLURM_JOB_RESERVATION $(id -un); test -r /etc/berth/tls/tls.key || echo unreadable"
         output = login(f"runuser -u nobody -- srun --reservation=course --time=1 sh -c '{script}'")
         self.assertEqual(output.split(), ["course", "nobody", "unreadable"])
