@@ -16,7 +16,11 @@ SHARED_VOLUME = {
     "extraVolumes": [{"name": "shared", "hostPath": {"path": str(SHARED)}}],
     "extraVolumeMounts": [{"name": "shared", "mountPath": "/shared"}],
 }
-VALUES = {"image": {"repository": "localhost/berth", "tag": "test"}, "agent": SHARED_VOLUME, "login": SHARED_VOLUME}
+VALUES = {
+    "image": {"repository": "localhost/berth", "tag": "test"},
+    "agent": {**SHARED_VOLUME, "spoolHostPath": str(WORK / "spools")},
+    "login": SHARED_VOLUME,
+}
 SUBMITTER = """
 for _ in $(seq 5000); do
     test -e /shared/stop && break

@@ -156,6 +156,7 @@ class Traces(unittest.TestCase):
     def test_a_purged_reservation_has_a_trace(self) -> None:
         reserve("idle", "StartTime=now", "Duration=30", "Nodes=n2", "Flags=PURGE_COMP=00:00:03")
         [trace] = wait_for("its trace", lambda: search(reservation="idle", ending="purged"))
+        self.assertEqual(trace_of("reservation", "idle"), trace)
         self.assertEqual({span["operationName"] for span in spans_of(trace)}, {"occurrence", "idle", "purge"})
 
 

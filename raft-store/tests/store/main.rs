@@ -1,6 +1,7 @@
 //! The store on real files.
 
 mod crashes;
+mod format;
 mod history;
 mod replica;
 mod samples;
