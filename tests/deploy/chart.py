@@ -24,7 +24,8 @@ VALUES = {
 SUBMITTER = """
 for _ in $(seq 5000); do
     test -e /shared/stop && break
-    sbatch --parsable -t 1 -o /dev/null --wrap 'echo $SLURM_JOB_ID >>/shared/ran' >>/shared/acknowledged 2>>/shared/errors
+    sbatch --parsable -t 1 -o /dev/null --wrap 'echo $SLURM_JOB_ID >>/shared/ran' >>/shared/acknowledged 2>said ||
+        { echo "status $?"; cat said; } >>/shared/errors
     sleep 0.3
 done
 """
@@ -34,6 +35,7 @@ def setUpModule() -> None:
     for image in ("pause", "berth"):
         run("ctr", "-n", "k8s.io", "images", "import", WORK / f"{image}.tar")
     SHARED.mkdir()
+    (SHARED / "errors").touch()
     (WORK / "values.json").write_text(json.dumps(VALUES))
     on_this_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
     for number in range(8):
