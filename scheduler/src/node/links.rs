@@ -101,12 +101,18 @@ impl Links {
             return Err(RefusalCode::InvalidNode.because(format!("another agent is connected as node {name}")));
         }
 
+        // An agent also registers after every election, which must not undo an administrator's word.
+        let restarted = before.agent.as_ref().is_some_and(|old| old.started != info.started);
         let mut node = Node { agent: Some(info), ..before.clone() };
         if node.dynamic && ledger.state.jobs_on(id).next().is_none() {
             node.def = NodeDef { weight: node.def.weight, ..detected.clone() };
         }
-        let return_to_service = ledger.state.config().return_to_service;
-        if node.down.take_if(|down| down.not_responding && return_to_service > 0).is_some() {
+        let returns = |down: &mut Outage| match ledger.state.config().return_to_service {
+            0 => false,
+            1 => down.not_responding,
+            _ => down.not_responding || restarted,
+        };
+        if node.down.take_if(returns).is_some() {
             ledger.remark(Subject::Node(name), "back in service: its agent answers again");
         }
         let shortfall = shortfall(&node.def, &detected).filter(|_| !ledger.state.config().agent.pretend_resources);

@@ -184,18 +184,19 @@ fn new_name(ledger: &Ledger, id: ReservationId, edit: &ReservationEdit) -> Resul
 }
 
 fn with_claims(ledger: &Ledger, mut reservation: Reservation, edit: &ReservationEdit) -> Result<Reservation, Refusal> {
+    // So a reservation that is short of nodes can still be updated in other ways.
+    if !edit.bears_on_claims() {
+        return Ok(reservation);
+    }
     match refuse::claims(ledger, &reservation) {
         Ok(claims) => reservation.claims = claims,
-        // A reservation that is short of nodes can still be updated in other ways.
-        Err(_) if reservation.degraded.is_some() && !edit.bears_on_claims() => {}
         Err(shortage) => {
             let later = (edit.start == Some(Start::Earliest))
                 .then(|| refuse::postponed(ledger, &reservation, shortage.delay, refuse::SEARCH_BUDGET));
             reservation = later.flatten().ok_or_else(|| refuse::refusal(ledger, &reservation, &shortage))?;
         }
     }
-    reservation.degraded =
-        replace::degradation(&ledger.state, &reservation, reservation.degraded.is_some() && !edit.bears_on_claims());
+    reservation.degraded = replace::degradation(&ledger.state, &reservation, false);
     Ok(reservation)
 }
 

@@ -65,7 +65,10 @@ fn kept_by_waiting(ledger: &Ledger, job: &Job) -> Vec<(ReservationId, Time)> {
     let state = &ledger.state;
     let kept = job.spec.reservations.iter().filter(|_| !job::dependency_failed(job)).filter_map(|name| {
         let reservation = state.reservation_named(name)?;
-        let (window, entry) = (state.occurrences.get(&reservation.id)?.window, ledger.calendar.entry(reservation.id)?);
+        let (start, entry) =
+            (state.occurrences.get(&reservation.id)?.window.start, ledger.calendar.entry(reservation.id)?);
+        // Jobs are tended first, so the occurrence's own record may not show an update of its end yet.
+        let window = entry.schedule.next(start).filter(|window| window.start == start)?;
         let partitions = job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
         let last_starts = partitions
             .filter(|partition| access::reservation_admits(state, reservation, job, &partition.name))

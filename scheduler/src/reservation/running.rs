@@ -1,11 +1,12 @@
 //! What an update does to the jobs that end with the reservation.
 
 use berth_model::text::time::duration;
-use berth_model::{JobId, Order, Reservation, ReservationFlags, Span, Subject, Time};
+use berth_model::{Job, JobId, Order, Reservation, ReservationFlags, ReservationId, Run, Span, Subject, Time};
 
 use crate::job;
 use crate::ledger::Ledger;
-use crate::placement::{requested_limit, reservation_cutoff};
+use crate::placement::{license_lanes, requested_limit, reservation_cutoff};
+use crate::timeline::Lane;
 
 pub struct NewLimit {
     pub job: JobId,
@@ -34,8 +35,8 @@ pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<
         let run = job.live_run().filter(|run| run.cutoff != job.deadline.unwrap_or(Time::NEVER))?;
         let covered =
             !new.has(ReservationFlags::ANY_NODES) && run.shares.iter().all(|share| entry.nodes.contains(share.node));
-        let cutoff =
-            cutoff.min(job.deadline.unwrap_or(Time::NEVER)).min(if covered { Time::NEVER } else { run.cutoff });
+        let latest = if covered { next_neighbour(&trial, job, run, new.id) } else { run.cutoff };
+        let cutoff = cutoff.min(latest).min(job.deadline.unwrap_or(Time::NEVER));
         let was_cut = run.placed + run.time_limit >= run.cutoff;
         let allowed = state.config().partition(&run.partition).map_or(Span::UNLIMITED, |partition| partition.max_time);
         let wanted = if was_cut { requested_limit(state, job).min(allowed) } else { run.time_limit };
@@ -48,6 +49,19 @@ pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<
         })
     });
     limits.collect()
+}
+
+/// A job may hold licences, memory and GPUs beyond its reservation's claim. So it gets no time past the start of
+/// another reservation of its nodes or licences.
+fn next_neighbour(ledger: &Ledger, job: &Job, run: &Run, own: ReservationId) -> Time {
+    let config = ledger.state.config();
+    let nodes = run.held_shares().map(|share| Lane::node(config, share.node));
+    let lanes = nodes.chain(license_lanes(&ledger.state, job).flatten().map(|(lane, ..)| lane));
+    let others = lanes.flat_map(|lane| ledger.calendar.holds(lane)).map(|hold| &hold.entry);
+    let starts = others
+        .filter(|other| other.reservation.id != own && !other.schedule.is_floating())
+        .filter_map(|other| other.schedule.after(run.cutoff).find(|window| run.expected_end() <= window.start));
+    starts.map(|window| window.start - config.guard()).min().unwrap_or(Time::NEVER).max(run.cutoff)
 }
 
 pub fn set_limits(ledger: &mut Ledger, limits: Vec<NewLimit>, reservation: &str) {

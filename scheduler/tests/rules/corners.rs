@@ -1,0 +1,92 @@
+//! Meetings of rules that are too rare for random tests to find every time.
+
+use berth_model::{GpuGroup, GpusPer, JobState, License, NodeTransition, RefusalCode, Span, TimeSpec};
+use berth_scheduler::Core;
+
+use crate::site::{Site, assert_says, job, span};
+
+const NOW: &str = "Users=ada StartTime=now Duration=60";
+
+#[test]
+fn replace_does_not_swap_one_busy_node_for_another() {
+    let mut site = Site::with_nodes(2);
+    site.reserve(&format!("Res=r {NOW} NodeCnt=1 Flags=REPLACE"));
+    site.submit(job("ada").inside("r").time("30").runs("10:00"));
+    site.submit(job("ada").inside("r").time("30"));
+    assert_eq!(site.nodes_of("r"), "n2");
+    site.wait("10:05");
+    assert_eq!(site.nodes_of("r"), "n1");
+}
+
+#[test]
+fn gpus_that_a_job_holds_beyond_its_reservation_cannot_be_reserved() {
+    let mut site = Site::new("NodeName=n1 CPUs=4 Gres=gpu:1;PartitionName=p Nodes=ALL Default=YES");
+    site.reserve(&format!("Res=cores {NOW} Nodes=n1 CoreCnt=2"));
+    let gpu = Some((GpusPer::Node, GpuGroup { kind: None, count: 1 }));
+    site.submit(job("ada").inside("cores").time("30").shape(|shape| shape.gpus = gpu));
+    let refusal = site.try_reserve(&format!("{NOW} Nodes=n1 TRES=gres/gpu=1")).unwrap_err();
+    assert_says(refusal.detail, &["job 1 has n1"]);
+}
+
+#[test]
+fn a_longer_window_does_not_take_its_jobs_into_reserved_licences() {
+    let mut site = Site::with_settings(1, "Licenses=matlab:1");
+    site.reserve(&format!("Res=r {NOW} Nodes=n1"));
+    site.reserve("StartTime=13:30 Duration=60 Licenses=matlab:1 Users=bob");
+    let matlab = vec![License { name: "matlab".into(), count: 1 }];
+    let id = site.submit(job("ada").inside("r").shape(|shape| shape.licenses = matlab));
+    site.update("r", "Duration=180").unwrap();
+    assert_eq!(site.run_of(id).expected_end(), site.time("13:29:30"));
+}
+
+#[test]
+fn a_longer_window_must_leave_a_later_neighbour_room_beside_running_jobs() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("Res=r {NOW} Nodes=n1 CoreCnt=2"));
+    site.reserve("StartTime=14:00 Duration=60 Nodes=n1 CoreCnt=2 Users=ada");
+    site.submit(job("bob").cpus(2).time("300"));
+    assert_eq!(site.update("r", "Duration=180").unwrap_err().code, RefusalCode::NodesBusy);
+}
+
+#[test]
+fn a_shorter_window_starts_the_idle_clock_when_its_waiting_jobs_no_longer_fit() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("Res=r {NOW} Nodes=n1 Flags=PURGE_COMP"));
+    site.submit(job("ada").inside("r").time("40").held());
+    site.update("r", "Duration=30").unwrap();
+    assert_eq!(site.reservation("r").purge_time, Some(site.time("12:05")));
+}
+
+#[test]
+fn a_job_that_only_its_later_reservation_can_hold_waits_for_that() {
+    let mut site = Site::with_nodes(2);
+    site.reserve(&format!("Res=small {NOW} Nodes=n1 CoreCnt=1"));
+    site.reserve("Res=large StartTime=14:00 Duration=60 Nodes=n2 Users=ada");
+    let id = site.submit(job("ada").inside("small,large").cpus(4).time("5"));
+    assert_eq!(site.status(id), "PD Reservation");
+}
+
+#[test]
+fn a_begin_time_may_pass_between_an_election_and_the_first_pass() {
+    let mut site = Site::with_nodes(1);
+    let mut later = job("ada");
+    later.submission.begin = Some(TimeSpec::FromNow(span("0:01")));
+    let (id, node) = (site.submit(later), site.node("n1"));
+    site.cluster.core = Core::new(site.cluster.store.records().collect(), site.now());
+    site.cluster.jump_to(site.now() + span("0:02"));
+    site.cluster.connect(node);
+    assert_eq!(site.row(id).state, JobState::Running);
+}
+
+#[test]
+fn return_to_service_2_undoes_any_down_when_the_agent_restarts_but_not_at_an_election() {
+    let mut site = Site::with_settings(1, "ReturnToService=2");
+    let (id, now) = (site.node("n1"), site.now());
+    site.set_node("n1", NodeTransition::Down).unwrap();
+    site.cluster.change_leader();
+    assert!(!site.cluster.core.state().node(id).in_service());
+    let mut registration = site.cluster.agents.connect(site.cluster.core.state().node(id), now);
+    registration.info.started = now - Span::seconds(1);
+    site.cluster.core.register(now, registration).unwrap();
+    assert!(site.cluster.core.state().node(id).in_service());
+}
