@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 /// The most bytes of input or output in one message.
 pub const CHUNK_BYTES: usize = 32 << 10;
+/// How many chunks of input a node may have that it has not yet called taken.
+pub const INPUT_WINDOW: usize = 8;
 
 /// Where a tunnel is to lead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ pub enum ToNode {
     Place(Box<Demand>),
     /// Starts the node's tasks.
     Run(Box<Tasks>),
-    /// For all tasks that read input; empty at its end. The next waits for [`FromNode::InputTaken`].
+    /// For all tasks that read input; empty at its end. Each is answered by [`FromNode::InputTaken`].
     Input(Bytes),
     Signal(i32),
     Resize(TerminalSize),

@@ -105,9 +105,11 @@ fn cancelled_job_gets_term_and_then_kill() {
 fn warning_comes_before_the_reservations_end_which_needs_no_daemon() {
     let cluster = small("--nodes 1");
     cluster.script("job", "trap 'echo warned' USR1; echo $$ >pid; while :; do sleep 100 & wait; done");
-    cluster.ok("scontrol create reservation=r StartTime=now EndTime=now+12 Nodes=n1 Users=$(id -un)");
-    let job = cluster.submit("--reservation=r -t1 --signal=B:USR1@4 -o out job");
+    cluster.ok("scontrol create reservation=r StartTime=now Duration=60 Nodes=n1 Users=$(id -un)");
+    let job = cluster.submit("--reservation=r -t30 --signal=B:USR1@4 -o out job");
     let pid = pid_in(&cluster, "pid");
+    cluster.ok("scontrol --force update reservation=r EndTime=now+7");
+    cluster.wait_for_text("cat out", "warned");
     cluster.kill("n1");
     cluster.kill("ctl1");
     wait_until("the job has ended", || !is_alive(pid));

@@ -18,8 +18,10 @@ fn second_prolog_starts_only_after_the_first_epilog() {
     let cluster = small(&format!("--nodes 1 {BOTH}"));
     hook(&cluster, "prolog", "echo prolog $SLURM_JOB_NUM_NODES >>log");
     hook(&cluster, "epilog", "sleep 1; echo epilog $SLURM_JOB_EXIT_CODE2 >>log");
-    cluster.ok("scontrol create reservation=r StartTime=now EndTime=now+8 Nodes=n1 Users=$(id -un)");
-    let first = cluster.submit("--exclusive --reservation=r -t1 --wrap 'exec sleep 100'");
+    cluster.ok("scontrol create reservation=r StartTime=now Duration=60 Nodes=n1 Users=$(id -un)");
+    let first = cluster.submit("--exclusive --reservation=r -t30 --wrap 'echo $$ >pid; exec sleep 100'");
+    pid_in(&cluster, "pid");
+    cluster.ok("scontrol --force update reservation=r EndTime=now+3");
     cluster.ok("sbatch -W --exclusive --wrap 'exit 3'; [ $? = 3 ]");
     assert_eq!(cluster.job(&first, "%T"), "TIMEOUT");
     assert_eq!(cluster.ok("cat log"), "prolog 1\nepilog 0:15\nprolog 1\nepilog 3:0");
@@ -58,6 +60,19 @@ fn script_waits_for_an_epilog_that_began_during_its_prolog() {
     pid_in(&cluster, "preparing");
     cluster.submit("--wrap true");
     cluster.wait_for_job(&second, "%T", "COMPLETED");
+    assert_eq!(cluster.ok("cat log"), "cleaned\nran");
+}
+
+/// Only a job's first node knows when the job has left the state CF, in which a cleaning epilog does not see it.
+#[test]
+fn first_tasks_on_another_node_wait_for_their_owners_epilog_there() {
+    let cluster = small("--nodes 2 --set Epilog=$WORK/epilog");
+    hook(&cluster, "epilog", "[ $SLURM_JOB_NAME = short ] || exit 0; touch cleaning; sleep 2; echo cleaned >>log");
+    hook(&cluster, "job", "echo $$ >pid; await cleaning; srun -w n2 echo ran >>log");
+    let wide = cluster.submit("-N2 job");
+    pid_in(&cluster, "pid");
+    cluster.submit("-J short -w n2 --wrap true");
+    cluster.wait_for_job(&wide, "%T", "COMPLETED");
     assert_eq!(cluster.ok("cat log"), "cleaned\nran");
 }
 

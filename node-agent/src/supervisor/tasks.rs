@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use berth_model::RefusalCode;
 use berth_model::text::file_pattern::{self, Place};
-use berth_protocol::step::{Ending, FromNode, TaskSlot, TaskStream, Tasks, TerminalSize};
+use berth_protocol::step::{Ending, FromNode, INPUT_WINDOW, TaskSlot, TaskStream, Tasks, TerminalSize};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use itertools::Itertools;
@@ -62,9 +62,9 @@ impl TaskGroup {
         self.terminal.borrow().iter().for_each(|terminal| terminal.resize(size));
     }
 
-    /// A client that keeps to the protocol has one chunk waiting at most, and then the end.
+    /// A client that keeps to the protocol loses nothing here.
     pub fn offer_input(&self, bytes: Bytes) {
-        if self.input.borrow().len() < 2 {
+        if self.input.borrow().len() < INPUT_WINDOW {
             self.input.borrow_mut().push_back(bytes);
             self.input_arrived.notify_one();
         }

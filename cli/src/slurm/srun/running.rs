@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_model::text::printable;
 use berth_model::{Exit, Refusal, Stop};
-use berth_protocol::step::{Ending, FromNode, Layout, ToNode};
+use berth_protocol::step::{Ending, FromNode, INPUT_WINDOW, Layout, ToNode};
 use nix::libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGWINCH};
 use tokio::time::{Instant, sleep_until};
 
@@ -45,7 +45,7 @@ pub struct Running<'a> {
 struct Node<'a> {
     name: &'a str,
     ranks: BTreeSet<u32>,
-    owes_input: bool,
+    untaken_input: usize,
     at_barrier: bool,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Running<'a> {
     ) -> Running<'a> {
         let nodes = node_links.iter().zip(&layout.nodes).map(|(&link, node)| {
             let ranks = node.tasks.iter().map(|task| task.rank).collect();
-            (link, Node { name: &node.name, ranks, owes_input: false, at_barrier: false })
+            (link, Node { name: &node.name, ranks, untaken_input: 0, at_barrier: false })
         });
         Running {
             srun,
@@ -86,7 +86,7 @@ impl<'a> Running<'a> {
     pub async fn until_done(&mut self, streams: &mut Streams, signals: &mut Signals) -> Option<Ending> {
         let mut writable = true;
         while !self.nodes.is_empty() || !self.unwritten.is_empty() {
-            let wants_input = self.nodes.values().all(|node| !node.owes_input);
+            let wants_input = self.nodes.values().all(|node| node.untaken_input < INPUT_WINDOW);
             let at = |time: Option<Instant>| sleep_until(time.unwrap_or_else(Instant::now));
             // While output waits, the nodes are not heard, and so their tasks wait too.
             tokio::select! {
@@ -101,7 +101,7 @@ impl<'a> Running<'a> {
                 heard = self.links.next(), if self.unwritten.is_empty() => self.hear(heard),
                 Some(chunk) = streams.input.recv(), if wants_input => {
                     self.broadcast(&ToNode::Input(chunk.into()));
-                    self.nodes.values_mut().for_each(|node| node.owes_input = true);
+                    self.nodes.values_mut().for_each(|node| node.untaken_input += 1);
                 }
                 signal = signals.next() => self.take_signal(signal),
                 () = at(self.limit_at), if self.limit_at.is_some() => {
@@ -203,7 +203,7 @@ impl<'a> Running<'a> {
             }
             Ok(FromNode::Refused(refusal)) => self.lose(link, &refusal),
             Ok(FromNode::Output { rank, error, bytes }) => self.unwritten.push(self.lines.take(rank, error, &bytes)),
-            Ok(FromNode::InputTaken) => self.nodes.get_mut(&link).into_iter().for_each(|node| node.owes_input = false),
+            Ok(FromNode::InputTaken) => self.nodes.get_mut(&link).into_iter().for_each(|node| node.untaken_input -= 1),
             Ok(FromNode::Exited { rank, ending }) => self.exited(link, rank, ending),
             Ok(FromNode::Barrier(entries)) => {
                 self.barrier.extend(entries);
