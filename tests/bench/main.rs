@@ -5,6 +5,7 @@
 
 mod floors;
 mod large_site;
+mod many_agents;
 mod report;
 mod scenarios;
 mod site;

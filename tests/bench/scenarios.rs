@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use berth_model::{Command, JobSpec, Payload, Span, Submission, Time};
-use berth_protocol::{ControllerRole, now};
+use berth_protocol::now;
 use jiff::tz::TimeZone;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, Uid, User};
@@ -40,6 +40,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "window", rounds: 1, rivals: &[Slurm(Default)], run: window },
     Scenario { name: "footprint", rounds: 1, rivals: &[Slurm(Default)], run: footprint },
     Scenario { name: "failover", rounds: 1, rivals: &[], run: failover },
+    Scenario { name: "agents", rounds: 1, rivals: &[], run: crate::many_agents::run },
     Scenario { name: "tracing", rounds: 5, rivals: &[TracedBerth], run: tracing },
 ];
 
@@ -252,9 +253,8 @@ fn footprint(site: &Site, _: Scale) -> Result<Samples> {
 fn failover(site: &Site, scale: Scale) -> Result<Samples> {
     let once = |_| {
         thread::sleep(Duration::from_millis(fastrand::u64(500..1000)));
-        let members = site.client().status()?.controllers;
-        let leader = members.iter().find(|member| member.role == ControllerRole::Leader).context("no leader")?;
-        let outage = milliseconds(|| site.stop(&leader.name, Signal::SIGKILL).and_then(|()| site.run(HELD_JOB)))?;
+        let leader = site.leader()?;
+        let outage = milliseconds(|| site.stop(&leader, Signal::SIGKILL).and_then(|()| site.run(HELD_JOB)))?;
         site.up(&[]).map(|()| outage)
     };
     let outages = (0..scale.of(7)).map(once).collect::<Result<_>>()?;

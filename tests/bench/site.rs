@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, fmt, fs, io, mem, thread};
 
 use anyhow::{Context, anyhow, ensure};
-use berth_protocol::Client;
+use berth_protocol::{Client, ControllerRole};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tiny_http::{Response, Server};
@@ -163,6 +163,11 @@ impl Site {
 
     pub fn controllers(&self) -> &[&str] {
         if self.system.is_berth() { &["ctl1", "ctl2", "ctl3"] } else { &["ctl1"] }
+    }
+
+    pub fn leader(&self) -> anyhow::Result<String> {
+        let mut members = self.client().status()?.controllers.into_iter();
+        Ok(members.find(|member| member.role == ControllerRole::Leader).context("no leader")?.name)
     }
 
     pub fn pid(&self, daemon: &str) -> anyhow::Result<Pid> {
