@@ -1,6 +1,7 @@
 //! Calls to other controllers, and openraft's network on top of them.
 
 use std::{
+    collections::HashMap,
     io,
     sync::Arc,
     time::{Duration, Instant},
@@ -21,7 +22,7 @@ use openraft::{
         VoteRequest, VoteResponse,
     },
 };
-use tokio::{task::block_in_place, time::timeout};
+use tokio::{sync::Mutex, task::block_in_place, time::timeout};
 
 use super::{PeerRequest, PeerResponse, RaftRequest};
 use crate::clocks::Clocks;
@@ -38,7 +39,11 @@ pub struct Network {
     /// As `--peers` lists them.
     pub peers: Arc<[Member]>,
     pub clocks: Arc<Clocks>,
+    vote_connections: VoteConnections,
 }
+
+/// The idle connection that last carried a vote to each address.
+type VoteConnections = Arc<Mutex<HashMap<String, Connection>>>;
 
 /// One call at a time to one address, over a connection that is made again when needed.
 pub struct Line {
@@ -51,11 +56,12 @@ pub struct RaftLine {
     line: Line,
     target: MemberId,
     clocks: Arc<Clocks>,
+    vote_connections: VoteConnections,
 }
 
 impl Network {
     pub fn new(tls: Tls, peers: Vec<Member>) -> Network {
-        Network { tls, peers: peers.into(), clocks: Arc::default() }
+        Network { tls, peers: peers.into(), clocks: Arc::default(), vote_connections: Arc::default() }
     }
 
     /// `--peers` outranks the replicated address, which could not be corrected once a majority had moved.
@@ -105,7 +111,8 @@ impl RaftNetworkFactory<TypeConfig> for Network {
     type Network = RaftLine;
 
     async fn new_client(&mut self, target: MemberId, member: &Member) -> RaftLine {
-        RaftLine { line: self.line(member), target, clocks: self.clocks.clone() }
+        let (clocks, vote_connections) = (self.clocks.clone(), self.vote_connections.clone());
+        RaftLine { line: self.line(member), target, clocks, vote_connections }
     }
 }
 
@@ -128,8 +135,19 @@ impl RaftLine {
         self.line.call(&PeerRequest::Raft(self.target, request), patience).await.map_err(unreachable)
     }
 
+    /// Raft makes a new client for each vote, and drops it after an election timeout. Where a handshake takes longer
+    /// than that, nobody would ever be elected. So the call outlives its client, and leaves its connection to the next.
     async fn ask_for_vote(&mut self, request: RaftRequest) -> RpcResult<VoteResponse<TypeConfig>> {
-        match self.call(request, QUICK).await? {
+        let (kept, request) = (self.vote_connections.clone(), PeerRequest::Raft(self.target, request));
+        let (tls, address) = (self.line.tls.clone(), self.line.address.clone());
+        let call = tokio::spawn(async move {
+            let connection = kept.lock().await.remove(&address);
+            let mut line = Line { tls, address, connection };
+            let response = line.call(&request, SLOW).await;
+            kept.lock().await.extend(line.connection.map(|connection| (line.address, connection)));
+            response
+        });
+        match call.await.map_err(unreachable)?.map_err(unreachable)? {
             PeerResponse::Voted(response) => Ok(response),
             _ => Err(mismatch().into()),
         }
