@@ -1,7 +1,7 @@
 //! Queries, each with the kind of answer that belongs to it.
 
 use berth_model::{
-    Answer, Explanation, JobFilter, JobRow, JobState, NodeRow, Query, Refusal, ReservationRow, UsageRow, Window,
+    Answer, Charge, Explanation, JobFilter, JobRow, JobState, NodeRow, Query, Refusal, ReservationRow, UsageRow, Window,
 };
 use berth_protocol::Client;
 
@@ -29,6 +29,11 @@ pub fn usage(client: &mut Client, name: Option<String>, window: Window) -> Resul
     let query = Query::ReservationUsage { name, window };
     let Answer::ReservationUsage(rows) = client.query(query)? else { return Err(unexpected()) };
     Ok(rows)
+}
+
+pub fn charges(client: &mut Client, period: Window) -> Result<Vec<Charge>, Refusal> {
+    let Answer::Charges(charges) = client.query(Query::Charges(period))? else { return Err(unexpected()) };
+    Ok(charges)
 }
 
 pub fn explanation(client: &mut Client, query: Query) -> Result<Explanation, Refusal> {

@@ -35,7 +35,7 @@ pub enum Berth {
     Why(why::WhyArgs),
     /// Draw reservations and jobs against nodes and time
     Calendar(calendar::CalendarArgs),
-    /// Show how much of each reservation was used
+    /// Show how much of each reservation was used, or what accounts and users have used
     Usage(usage::UsageArgs),
     /// Serve a read-only page about the cluster on this host's loopback address
     Web(web::WebArgs),

@@ -3,6 +3,7 @@
 mod ask;
 mod backup;
 mod calendar;
+mod charges;
 mod chart;
 mod check;
 mod command;

@@ -9,14 +9,17 @@ use berth_protocol::{Client, now};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::{ask, why};
+use crate::{ask, charges, why};
 
 #[derive(clap::Args)]
 #[command(after_help = "Part of a node counts by its share of the node's CPUs. An occurrence that reaches into the \
-    period counts whole.\n\nExamples:\n  berth usage\n  berth usage course --start 2027-01-01 --json")]
+    period counts whole.\n\nExamples:\n  berth usage\n  berth usage --by account,user\n  berth usage course --start 2027-01-01 --json")]
 pub struct UsageArgs {
     /// Only this reservation
     reservation: Option<String>,
+    /// Report on jobs and idle reserved time, for each account, user, or both
+    #[arg(long, value_delimiter = ',', conflicts_with = "reservation")]
+    by: Vec<charges::Grouping>,
     /// The start of the period
     #[arg(short = 'S', long, value_name = "TIME", default_value = "now-30days")]
     start: String,
@@ -69,6 +72,9 @@ pub fn run(args: UsageArgs) -> anyhow::Result<()> {
     let point = |text: &str| time::parse_past_spec(text, now, &zone).map(|spec| spec.resolve(now));
     let window = Window::new(point(&args.start).context("--start")?, point(&args.end).context("--end")?);
     anyhow::ensure!(window.start < window.end, "--end must be later than --start");
+    if !args.by.is_empty() {
+        return Ok(charges::print(ask::charges(&mut Client::from_env()?, window)?, &args.by, args.json)?);
+    }
     let mut rows = ask::usage(&mut Client::from_env()?, args.reservation, window)?;
     rows.sort_by(|left, right| (&left.reservation, left.window).cmp(&(&right.reservation, right.window)));
 

@@ -21,6 +21,7 @@ mod peer;
 mod programs;
 mod replica;
 mod restore;
+mod submit_hook;
 mod tenure;
 
 use std::process::ExitCode;

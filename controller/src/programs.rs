@@ -1,6 +1,10 @@
-//! Runs `ResvProlog`, `ResvEpilog` and `MailProg`, away from the leader actor.
+//! Runs `ResvProlog`, `ResvEpilog`, `MailProg` and `JobSubmitProgram`, away from the leader actor.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    io,
+    process::{Output, Stdio},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, stream};
@@ -8,10 +12,15 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use tokio::{process::Command, sync::mpsc};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    sync::mpsc,
+};
 
 const RUNNING_AT_ONCE: usize = 8;
 const WAITING: usize = 100_000;
+const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const MAIL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Mail has its own queue, so that an array's worth of it cannot delay a reservation's hook.
@@ -61,25 +70,53 @@ fn enqueue(queue: &mpsc::Sender<Invocation>, invocation: Invocation) {
     }
 }
 
+/// Nothing of the controller's environment reaches a program, and all that it starts can be killed with it.
+fn command(program: &str, streams: fn() -> Stdio) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+        .current_dir("/")
+        .process_group(0)
+        .kill_on_drop(true);
+    command.stdin(streams()).stdout(streams()).stderr(streams());
+    command
+}
+
+async fn within<T>(
+    timeout: Duration,
+    child: Option<u32>,
+    work: impl Future<Output = io::Result<T>>,
+) -> anyhow::Result<T> {
+    let Ok(outcome) = tokio::time::timeout(timeout, work).await else {
+        killpg(Pid::from_raw(child.expect("it has not been waited for") as i32), Signal::SIGKILL)?;
+        anyhow::bail!("killed it after {timeout:?}");
+    };
+    Ok(outcome?)
+}
+
+/// Gives a program its input, and takes the start of what it writes.
+pub async fn converse(program: &str, input: &[u8], timeout: Duration) -> anyhow::Result<Output> {
+    async fn read(stream: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        stream.expect("it is a pipe").take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await?;
+        Ok(bytes)
+    }
+    let mut child = command(program, Stdio::piped).spawn().context("cannot start it")?;
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    // It may decide without reading all of its input.
+    let write = async { Ok(stdin.expect("it is a pipe").write_all(input).await.is_ok()) };
+    within(timeout, child.id(), async {
+        let (_, stdout, stderr, status) = tokio::try_join!(write, read(stdout), read(stderr), child.wait())?;
+        Ok(Output { status, stdout, stderr })
+    })
+    .await
+}
+
 impl Invocation {
     async fn run(&self) -> anyhow::Result<()> {
-        let mut child = Command::new(&self.program)
-            .args(&self.arguments)
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .context("cannot start it")?;
-        let group = Pid::from_raw(child.id().expect("it has not been waited for") as i32);
-        let Ok(status) = tokio::time::timeout(self.timeout, child.wait()).await else {
-            killpg(group, Signal::SIGKILL)?;
-            anyhow::bail!("killed it after {:?}", self.timeout);
-        };
-        let status = status?;
+        let mut child = command(&self.program, Stdio::null).args(&self.arguments).spawn().context("cannot start it")?;
+        let status = within(self.timeout, child.id(), child.wait()).await?;
         ensure!(status.success(), "it failed with {status}");
         Ok(())
     }

@@ -91,6 +91,14 @@ pub struct Run {
     pub earlier_hook_time: Span,
     /// The `TIME_LIMIT_*` mails are sent up to this percentage.
     pub mailed_percent: u8,
+    pub preemption: Option<Preemption>,
+}
+
+/// A job has been chosen to make room, and is in its grace time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preemption {
+    pub at: Time,
+    pub requeue: bool,
 }
 
 /// What a job holds on one node.

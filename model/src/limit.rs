@@ -1,6 +1,7 @@
 //! Limits on associations and qualities of service.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,34 +57,43 @@ impl Limit {
             Scope::Group => format!("Grp{what}"),
         }
     }
+}
 
-    /// Slurm's reason code for a job that this limit holds.
-    pub fn reason(self, of_qos: bool) -> String {
+/// It is shown as Slurm's reason code for a job that the limit holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LimitReason {
+    pub limit: Limit,
+    pub of_qos: bool,
+}
+
+impl fmt::Display for LimitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let LimitReason { limit: Limit { scope, measure }, of_qos } = *self;
         let owner = if of_qos { "QOS" } else { "Assoc" };
-        let what = match (self.measure, self.scope) {
+        let what = match (measure, scope) {
             (Measure::RunningJobs, _) => "Jobs",
-            (Measure::SubmittedJobs, Scope::User | Scope::Account) => "SubmitJob",
+            (Measure::SubmittedJobs, Scope::User) => "SubmitJob",
             (Measure::SubmittedJobs, _) => "SubmitJobs",
             (Measure::WallMinutes, _) => "WallDuration",
             (Measure::Cpus, _) => "Cpu",
-            (Measure::Megabytes, _) if of_qos && self.scope != Scope::Group => "Memory",
+            (Measure::Megabytes, _) if of_qos && scope != Scope::Group => "Memory",
             (Measure::Megabytes, _) => "Mem",
             (Measure::Nodes, _) => "Node",
             (Measure::Gpus, _) => "GRES",
         };
         // Slurm is not regular about this ending.
-        let bare = match self.measure {
+        let bare = match measure {
             Measure::Gpus => true,
-            Measure::Megabytes => self.scope != Scope::Group,
+            Measure::Megabytes => scope != Scope::Group,
             _ => false,
         };
         let end = if bare { "" } else { "Limit" };
-        match self.scope {
-            Scope::Job => format!("{owner}Max{what}PerJob{end}"),
-            Scope::User if of_qos => format!("QOSMax{what}PerUser{end}"),
-            Scope::User => format!("AssocMax{what}Limit"),
-            Scope::Account => format!("Max{what}PerAccount{end}"),
-            Scope::Group => format!("{owner}Grp{what}{end}"),
+        match scope {
+            Scope::Job => write!(f, "{owner}Max{what}PerJob{end}"),
+            Scope::User if of_qos => write!(f, "QOSMax{what}PerUser{end}"),
+            Scope::User => write!(f, "AssocMax{what}Limit"),
+            Scope::Account => write!(f, "Max{what}PerAccount"),
+            Scope::Group => write!(f, "{owner}Grp{what}{end}"),
         }
     }
 }

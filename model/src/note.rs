@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobRef, Meter, ReservationId, Time, TraceContext, Window};
+use crate::{JobId, JobRef, Meter, Payer, ReservationId, Time, TraceContext, Window};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
@@ -55,6 +55,7 @@ pub enum Happening {
         window: Window,
         why: Ending,
         meter: Meter,
+        payers: Vec<Payer>,
         trace: Option<TraceContext>,
     },
     ReservationGone {

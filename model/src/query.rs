@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accounting, ClusterConfig, Explanation, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow, PartitionRow,
-    Payload, ReservationRow, UsageRow, Window,
+    Accounting, Charge, ClusterConfig, Explanation, Factors, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow,
+    PartitionRow, Payload, PriorityRow, ReservationRow, UsageRow, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,10 @@ pub enum Query {
         window: Window,
     },
     Accounting,
+    /// Of the pending jobs that are not held.
+    Priorities(Box<JobFilter>),
+    /// By account and user.
+    Charges(Window),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,4 +88,6 @@ pub enum Answer {
     Why(Box<Explanation>),
     ReservationUsage(Vec<UsageRow>),
     Accounting(Box<Accounting>),
+    Priorities { weights: Factors<u32>, rows: Vec<PriorityRow> },
+    Charges(Vec<Charge>),
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+use crate::LimitReason;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 pub enum Reason {
     None,
     Priority,
@@ -38,4 +40,6 @@ pub enum Reason {
     NodeDown,
     OutOfMemory,
     DeadLine,
+    #[strum(transparent)]
+    Limit(LimitReason),
 }

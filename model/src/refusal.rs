@@ -97,6 +97,8 @@ pub enum RefusalCode {
     ReservationStarted,
     #[strum(serialize = "Invalid configuration")]
     InvalidConfig,
+    #[strum(serialize = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)")]
+    AccountingPolicy,
 }
 
 impl RefusalCode {

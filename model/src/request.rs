@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AccountingEdit, ClusterConfig, Constraint, Dependency, Exit, GpuGroup, GpusPer, Identity, JobFilter, JobId, JobRef,
-    License, MailEvents, Memory, Partition, Refusal, RequestId, ReservationEdit, ReservationRow, SignalTarget, Span,
-    Submission, Time, TimeSpec, TraceContext,
+    JobSpec, License, MailEvents, Memory, Partition, Refusal, RequestId, ReservationEdit, ReservationRow, SignalTarget,
+    Span, Submission, Time, TimeSpec, TraceContext,
 };
 
 /// A write, as the leader gets it from an agent.
@@ -98,6 +98,58 @@ pub struct JobUpdate {
     pub licenses: Option<Vec<License>>,
     pub mail_events: Option<MailEvents>,
     pub mail_user: Option<String>,
+}
+
+impl JobUpdate {
+    /// Makes those of the changes that are to the specification. A relative time limit must have been resolved.
+    pub fn apply_to(&self, spec: &mut JobSpec) {
+        fn assign<T: Clone>(field: &mut T, value: &Option<T>) {
+            value.iter().for_each(|value| field.clone_from(value));
+        }
+        fn assign_some<T: Clone>(field: &mut Option<T>, value: &Option<T>) {
+            *field = value.clone().or(field.take());
+        }
+        assign(&mut spec.name, &self.name);
+        assign(&mut spec.comment, &self.comment);
+        assign(&mut spec.nice, &self.nice);
+        assign(&mut spec.mail_events, &self.mail_events);
+        assign_some(&mut spec.priority, &self.priority);
+        assign_some(&mut spec.requeue, &self.requeue);
+        assign_some(&mut spec.mail_user, &self.mail_user);
+        assign_some(&mut spec.time_limit, &self.time_limit.map(|(_, limit)| limit));
+        assign(&mut spec.time_min, &self.time_min);
+        assign(&mut spec.partitions, &self.partitions);
+        assign_some(&mut spec.account, &self.account);
+        assign_some(&mut spec.qos, &self.qos);
+        assign(&mut spec.reservations, &self.reservations);
+        let shape = &mut spec.shape;
+        assign_some(&mut shape.nodes, &self.nodes);
+        assign_some(&mut shape.tasks, &self.tasks);
+        assign_some(&mut shape.cpus_per_task, &self.cpus_per_task);
+        assign_some(&mut shape.memory, &self.memory);
+        assign(&mut shape.gpus, &self.gpus);
+        assign(&mut shape.constraint, &self.constraint.clone().map(|constraint| constraint.map(Box::new)));
+        assign(&mut shape.required_nodes, &self.required_nodes);
+        assign(&mut shape.excluded_nodes, &self.excluded_nodes);
+        assign(&mut shape.licenses, &self.licenses);
+    }
+
+    /// Whether it changes what only a pending job can.
+    pub fn bears_on_placement(&self) -> bool {
+        let labels = JobUpdate {
+            name: self.name.clone(),
+            comment: self.comment.clone(),
+            mail_user: self.mail_user.clone(),
+            nice: self.nice,
+            mail_events: self.mail_events,
+            priority: self.priority,
+            requeue: self.requeue,
+            throttle: self.throttle,
+            time_limit: self.time_limit,
+            ..JobUpdate::default()
+        };
+        *self != labels
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

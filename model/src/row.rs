@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Ending, Job, JobState, Node, Partition, Reason, Reservation, Resources, Span, Step, Time, Totals, Window};
+use crate::{
+    Ending, Factors, Job, JobState, Node, Partition, PreemptMode, Reason, Reservation, Resources, Span, Step, Time,
+    Totals, Window,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobRow {
@@ -25,6 +28,13 @@ pub struct JobRow {
     pub planned: Option<PlannedStart>,
     /// Those of the latest attempt, if the query asked for steps.
     pub steps: Vec<Arc<Step>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PriorityRow {
+    pub job: Arc<Job>,
+    pub priority: u32,
+    pub factors: Factors<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +70,8 @@ pub struct PartitionRow {
     /// A compressed host list.
     pub nodes: String,
     pub totals: Totals,
+    /// Its own, or else the cluster's.
+    pub preempt_mode: PreemptMode,
     /// The caller's groups may use it.
     pub open_to_caller: bool,
 }

@@ -158,7 +158,7 @@ pub fn exports_spans() -> bool {
 /// A span built afterwards from recorded times. Unlike an open span, it does not die with a process.
 #[derive(Clone, Debug)]
 pub struct RecordedSpan {
-    pub name: &'static str,
+    pub name: String,
     pub context: TraceContext,
     /// All zeros for the root of a trace.
     pub parent: [u8; 8],
@@ -170,8 +170,8 @@ pub struct RecordedSpan {
 }
 
 impl RecordedSpan {
-    pub fn new(name: &'static str, context: TraceContext, parent: &TraceContext, window: Window) -> RecordedSpan {
-        let (attributes, events, links) = Default::default();
+    pub fn new(name: impl Into<String>, context: TraceContext, parent: &TraceContext, window: Window) -> RecordedSpan {
+        let (name, (attributes, events, links)) = (name.into(), Default::default());
         RecordedSpan { name, context, parent: parent.span_id, window, attributes, events, links, failure: None }
     }
 

@@ -13,7 +13,7 @@ use itertools::{EitherOrBoth, Itertools};
 use jiff::tz::TimeZone;
 
 use crate::inventory::Inventory;
-use crate::policy::Accounts;
+use crate::policy::{Accounts, Standings, Tally, limits, preemption};
 
 #[derive(Clone)]
 pub struct State {
@@ -27,6 +27,8 @@ pub struct State {
     pub(crate) receipts: OrdMap<RequestId, Arc<Receipt>>,
     pub(crate) accounts: Accounts,
 
+    pub(crate) standings: Arc<Standings>,
+    pub(crate) tally: Tally,
     pub(crate) in_service: NodeSet,
     pub(crate) unfinished_jobs: usize,
     inventory: OnceLock<Arc<Inventory>>,
@@ -43,6 +45,8 @@ pub struct State {
     keepers: JobIndex<(ReservationId, bool)>,
     license_holders: JobIndex<String>,
     completing: JobIndex<()>,
+    /// Running jobs that have `--signal=R:`.
+    guests: JobIndex<()>,
 }
 
 /// Jobs by some key, in the order of their ids.
@@ -94,6 +98,8 @@ impl Default for State {
             occurrences: OrdMap::new(),
             receipts: OrdMap::new(),
             accounts: Accounts::default(),
+            standings: Arc::default(),
+            tally: Tally::default(),
             in_service: NodeSet::default(),
             unfinished_jobs: 0,
             inventory: OnceLock::new(),
@@ -108,6 +114,7 @@ impl Default for State {
             naming: JobIndex::new(),
             keepers: JobIndex::new(),
             completing: JobIndex::new(),
+            guests: JobIndex::new(),
             license_holders: JobIndex::new(),
         }
     }
@@ -138,6 +145,11 @@ impl State {
 
     pub fn is_admin(&self, caller: &Identity) -> bool {
         crate::access::is_admin(self, caller)
+    }
+
+    /// Whether this request has taken effect before.
+    pub fn has_answered(&self, request: RequestId) -> bool {
+        self.receipts.contains_key(&request)
     }
 
     /// The time of the latest logged decision.
@@ -185,6 +197,10 @@ impl State {
     /// The jobs that hold something.
     pub(crate) fn live_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.resolve(self.on_node.0.iter().map(|(_, job)| *job).unique())
+    }
+
+    pub(crate) fn has_guests(&self) -> bool {
+        !self.guests.0.is_empty()
     }
 
     pub(crate) fn completing_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
@@ -295,6 +311,11 @@ impl State {
                 // The zone was checked when it was configured, and its rules are in the binary.
                 self.zone = TimeZone::get(&config.time_zone).expect("the cluster's time zone is known");
                 (self.config, self.inventory) = (config, OnceLock::new());
+                self.tally = Tally::default();
+                let enforced = limits::are_enforced(self);
+                for job in self.jobs.values().take_while(|_| enforced).filter(|job| !job.is_finished()) {
+                    self.tally.count(&self.accounts, &self.config, [None, Some(job)]);
+                }
             }
             Record::Node(node) => {
                 self.in_service.set(node.id, node.in_service());
@@ -314,7 +335,10 @@ impl State {
             }
             Record::Occurrence(occurrence) => drop(self.occurrences.insert(occurrence.reservation, occurrence)),
             Record::Receipt(receipt) => drop(self.receipts.insert(receipt.request, receipt)),
-            Record::Association(association) => self.accounts.put(association),
+            Record::Association(association) => {
+                let account = association.account.clone();
+                self.regraft(&account, |accounts| accounts.put(association));
+            }
             Record::User(user) => drop(self.accounts.users.insert(user.name.clone(), user)),
             Record::Qos(qos) => drop(self.accounts.qos.insert(qos.name.clone(), qos)),
             Record::Consumption(used) => {
@@ -337,11 +361,20 @@ impl State {
             }
             Key::Occurrence(id) => drop(self.occurrences.remove(id)),
             Key::Receipt(id) => drop(self.receipts.remove(id)),
-            Key::Association(account, user) => self.accounts.remove(account, user.as_deref()),
+            Key::Association(account, user) => {
+                self.regraft(account, |accounts| accounts.remove(account, user.as_deref()))
+            }
             Key::User(name) => drop(self.accounts.users.remove(name)),
             Key::Qos(name) => drop(self.accounts.qos.remove(name)),
             Key::Consumption(account, user) => drop(self.accounts.consumption.remove(&(account.clone(), user.clone()))),
         }
+    }
+
+    /// Makes a change after which the account may have other accounts above it.
+    fn regraft(&mut self, account: &str, change: impl FnOnce(&mut Accounts)) {
+        self.tally.carry_up(&self.accounts, account, false);
+        change(&mut self.accounts);
+        self.tally.carry_up(&self.accounts, account, true);
     }
 
     fn index_job(&mut self, id: JobId, change: [Option<&Job>; 2]) {
@@ -350,6 +383,9 @@ impl State {
         let pending = change.map(|job| job.filter(|job| job.is_pending()));
         self.unfinished_jobs =
             self.unfinished_jobs + usize::from(unfinished[1].is_some()) - usize::from(unfinished[0].is_some());
+        if limits::are_enforced(self) {
+            self.tally.count(&self.accounts, &self.config, unfinished);
+        }
         self.tasks.update(id, change, array_id);
         self.unfinished_tasks.update(id, unfinished, array_id);
         self.on_node.update(id, change, |job| job.run.iter().flat_map(|run| run.held_shares()).map(|share| share.node));
@@ -359,6 +395,7 @@ impl State {
         let live = change.map(|job| job.filter(|job| job.live_run().is_some()));
         self.license_holders
             .update(id, live, |job| job.spec.shape.licenses.iter().map(|license| license.name.clone()).sorted());
+        self.guests.update(id, live, |job| preemption::may_be_guest(job).then_some(()));
         self.completing.update(id, unfinished, |job| job.end.as_ref().map(drop));
         self.dependents.update(id, pending, |job| {
             let parents = job.dependency.conditions.iter().filter_map(|condition| match condition {

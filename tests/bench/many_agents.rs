@@ -34,7 +34,10 @@ pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
     let count = scale.of(10_000);
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    writeln!(fs::File::options().append(true).open(site.path("cluster/slurm.conf"))?, "NodeName=sim[1-{count}] CPUs=128")?;
+    writeln!(
+        fs::File::options().append(true).open(site.path("cluster/slurm.conf"))?,
+        "NodeName=sim[1-{count}] CPUs=128"
+    )?;
     site.run("scontrol reconfigure")?;
     let fleet = Arc::new(Fleet {
         tls: Tls::load(&role_directory(&site.path("cluster/tls"), Role::Agent), Role::Agent)?,

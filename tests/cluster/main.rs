@@ -24,4 +24,5 @@ mod membership;
 mod mpi;
 mod observability;
 mod reports;
+mod sharing;
 mod steps;

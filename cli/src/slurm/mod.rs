@@ -19,6 +19,7 @@ mod scancel;
 mod scontrol;
 mod selection;
 mod sinfo;
+mod sprio;
 mod squeue;
 mod srun;
 mod sshare;
@@ -60,6 +61,7 @@ const PROGRAMS: &[&Program] = &[
     &scancel::PROGRAM,
     &scontrol::PROGRAM,
     &sinfo::PROGRAM,
+    &sprio::PROGRAM,
     &squeue::PROGRAM,
     &srun::PROGRAM,
     &sshare::PROGRAM,

@@ -56,7 +56,7 @@ impl Followed {
         if let (Some((reason, since)), Some(root)) = (earlier, context(&self.job)) {
             let wait = trace::derive(&root, "wait", [self.job.id.0, u64::from(self.job.attempts) + 1]);
             let own = trace::derive(&root, "reason", [self.job.id.0, since.0 as u64]);
-            let mut span = RecordedSpan::new(reason.into(), own, &wait, Window::new(since, at));
+            let mut span = RecordedSpan::new(reason.to_string(), own, &wait, Window::new(since, at));
             span.attributes = vec![KeyValue::new("job", self.job.id.to_string())];
             span.export();
         }

@@ -15,7 +15,8 @@ const MAX_LINKS_AND_EVENTS: usize = 128;
 
 impl Chronicle {
     pub(super) fn export_occurrence(&self, name: &str, ending: &Note) {
-        let Happening::OccurrenceEnded { reservation, window, why, meter, trace: creation } = &ending.happening else {
+        let Happening::OccurrenceEnded { reservation, window, why, meter, trace: creation, .. } = &ending.happening
+        else {
             return;
         };
         let notes = match self.replica.store.notes(&ending.subject) {

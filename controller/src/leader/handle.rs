@@ -6,6 +6,7 @@ use berth_scheduler::{Core, Gauges};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Leader, Outgoing, Read, Sight, Write, sessions::SessionId};
+use crate::submit_hook::Detour;
 
 #[derive(Clone)]
 pub struct Handle {
@@ -95,7 +96,25 @@ impl Handle {
 
     /// `bytes` is the size that the request had on the wire.
     pub async fn execute(&self, request: Request, bytes: usize) -> Option<Result<Reply, Refusal>> {
-        self.ask(|reply| Input::Write(Box::new(Write { request, bytes, reply }))).await
+        let (detour, sent_back) = oneshot::channel();
+        match self.write(request, bytes, Some(detour)).await {
+            None => Box::pin(sent_back.await.ok()?.take(self, bytes)).await,
+            reply => reply,
+        }
+    }
+
+    /// For a request that `JobSubmitProgram` has let through.
+    pub async fn execute_vetted(&self, request: Request, bytes: usize) -> Option<Result<Reply, Refusal>> {
+        self.write(request, bytes, None).await
+    }
+
+    async fn write(
+        &self,
+        request: Request,
+        bytes: usize,
+        detour: Option<oneshot::Sender<Box<Detour>>>,
+    ) -> Option<Result<Reply, Refusal>> {
+        self.ask(|reply| Input::Write(Box::new(Write { request, bytes, reply, detour }))).await
     }
 
     pub async fn read(&self, caller: Identity, query: Query) -> Option<Sight> {

@@ -33,6 +33,7 @@ use crate::{
     chronicle::{Chronicle, Committed, Passes},
     programs::Programs,
     replica::{Fence, Replica},
+    submit_hook::Detour,
 };
 
 /// Requests beyond this wait for the next round, so that an entry stays small enough to replicate promptly.
@@ -62,6 +63,8 @@ pub struct Leader {
 }
 
 struct Write {
+    /// Present until `JobSubmitProgram` has seen the request.
+    detour: Option<oneshot::Sender<Box<Detour>>>,
     request: Request,
     bytes: usize,
     reply: oneshot::Sender<Result<Reply, Refusal>>,
@@ -146,8 +149,12 @@ impl Leader {
 
     fn decide_writes(&mut self) {
         while self.round.bytes < ROUND_BYTES
-            && let Some(Write { request, bytes, reply }) = self.backlog.pop_front()
+            && let Some(Write { request, bytes, reply, detour }) = self.backlog.pop_front()
         {
+            if let Some(detour) = detour.filter(|_| Detour::is_needed(self.core.state(), &request)) {
+                detour.send(Detour::new(self.core.state(), request)).ok();
+                continue;
+            }
             let now = self.begin_decision();
             self.round.bytes += bytes;
             self.round.replies.push((reply, self.core.execute(now, &request, &self.replica.store)));

@@ -71,6 +71,7 @@ pub fn completed(id: u64, uid: u32, seconds: i64) -> Job {
         usage: Usage { user_cpu: Span(noise.into()), system_cpu: Span::seconds(3), peak_memory_kb: 900_000 },
         earlier_hook_time: Span::ZERO,
         mailed_percent: 0,
+        preemption: None,
     };
     let trace_id = fastrand::Rng::with_seed(id).u128(..).to_be_bytes();
     let trace = Some(TraceContext { trace_id, span_id: id.to_be_bytes(), sampled: true });

@@ -126,6 +126,7 @@ fn requeue(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: bool) -> 
         let cause = if job.spec.interactive { "is interactive" } else { "was submitted without --requeue" };
         return Err(RefusalCode::Disabled.because(format!("job {reference} {cause}, so it cannot be requeued")));
     }
+    crate::policy::limits::check_count(&ledger.state, &job)?;
     if hold {
         job.hold = job.hold.or(Some(if job.owner.uid == caller.uid { Hold::User } else { Hold::Admin }));
     }

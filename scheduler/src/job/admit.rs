@@ -24,6 +24,7 @@ pub fn admit(ledger: &Ledger, caller: &Identity, job: &mut Job) -> Result<Vec<St
         return Err(RefusalCode::InvalidNice.because("only operators may give a negative --nice"));
     }
     let mut warnings = check_partitions(state, job)?;
+    warnings.extend(policy::limits::admit(state, job)?);
     check_times(ledger, job)?;
     warnings.extend(check_reservations(ledger, job)?);
     check_shape(ledger, job)?;
@@ -99,6 +100,11 @@ fn check_partition(state: &State, job: &Job, partition: &Partition) -> Result<()
         return Err(RefusalCode::PartitionClosed.because(format!("partition {name:?} is in state {}", partition.state)));
     }
     access::check_partition_access(state, partition, job)?;
+    if let Some(qos) = partition.qos.as_ref().filter(|qos| !state.accounts.qos.contains_key(*qos)) {
+        return Err(RefusalCode::InvalidQos.because(format!(
+            "partition {name:?} has QOS={qos}, which does not exist; an administrator can run `sacctmgr add qos {qos}`"
+        )));
+    }
     if partition.requires_reservation && job.spec.reservations.is_empty() && !job.spec.any_reservation {
         return Err(RefusalCode::InvalidReservation
             .because(format!("partition {name:?} has ReqResv=YES; name one with --reservation")));

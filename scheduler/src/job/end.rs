@@ -28,6 +28,15 @@ pub fn last_exit(job: &Job) -> Exit {
     job.end.as_ref().map(|end| end.exit).unwrap_or_default()
 }
 
+/// How a job in its grace time ends, whether that runs out or the job leaves by itself.
+pub fn preempted(ledger: &Ledger, job: &Job) -> Option<End> {
+    let requeue = job.run.as_ref()?.preemption?.requeue;
+    Some(End {
+        requeue,
+        ..ending(ledger, Outcome::Preempted, Some("a job that may preempt it needed its place".into()))
+    })
+}
+
 pub fn may_requeue(ledger: &Ledger, job: &Job) -> bool {
     !job.spec.interactive && job.spec.requeue.unwrap_or(ledger.state.config().job_requeue)
 }

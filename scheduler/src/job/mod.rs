@@ -14,7 +14,7 @@ mod tend;
 mod update;
 
 pub use action::act;
-pub use end::lose_share;
+pub use end::{lose_share, may_requeue};
 pub use orders::{limits, send_order};
 pub use report::{Heard, hear};
 pub use start::start;
@@ -40,7 +40,7 @@ pub fn gate(state: &State, job: &Job, now: Time) -> Option<Reason> {
         None if dependency_failed(job) => Some(Reason::DependencyNeverSatisfied),
         None if !job.dependency.conditions.is_empty() => Some(Reason::Dependency),
         None if now < job.begin => Some(Reason::BeginTime),
-        None => throttled().then_some(Reason::JobArrayTaskLimit),
+        None => throttled().then_some(Reason::JobArrayTaskLimit).or_else(|| crate::policy::limits::holding(state, job)),
     }
 }
 

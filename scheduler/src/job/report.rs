@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_model::{End, Event, Finish, Job, NodeId, Order, Outcome, Report, SharePhase, Time};
 
-use super::end::{conclude, ending, fail_on_node};
+use super::end::{conclude, ending, fail_on_node, preempted};
 use super::{dependency, orders};
 use crate::ledger::Ledger;
 use crate::node;
@@ -101,7 +101,8 @@ fn take_end(ledger: &Ledger, job: &mut Job, position: usize, at: Time, finish: F
         (Some(end), Finish::Ran { exit, .. }) if position == 0 && !job.spec.interactive => end.exit = exit,
         (Some(_), _) => {}
         (None, Finish::Ran { outcome, exit, detail }) => {
-            job.end = Some(Box::new(End { at, outcome, exit, detail, requeue: false }));
+            let end = preempted(ledger, job).unwrap_or(End { at, outcome, exit, detail, requeue: false });
+            job.end = Some(Box::new(End { at, exit, ..end }));
             return true;
         }
         (None, Finish::NotStarted) if position == 0 || script_was_held_back => {

@@ -42,6 +42,7 @@ pub fn start(ledger: &mut Ledger, id: JobId, placement: Placement) {
             .and_then(|id| state.occurrences.get(&id))
             .map_or(Span::ZERO, |occurrence| occurrence.hook_time),
         mailed_percent: 0,
+        preemption: None,
     }));
     let id = job.id;
     if job.array.as_ref().is_none_or(|array| array.tasks.first() == Some(array.extent.min))

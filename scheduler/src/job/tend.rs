@@ -55,14 +55,20 @@ fn tend_pending(ledger: &mut Ledger, job: &Job) -> Time {
 }
 
 fn tend_running(ledger: &mut Ledger, job: &Job) -> Time {
-    let Some((percent, event, at)) = mail::next_time_mark(job) else { return Time::NEVER };
+    let preemption = job.live_run().and_then(|run| run.preemption).filter(|_| job.end.is_none());
+    let grace_ends = preemption.map_or(Time::NEVER, |preemption| preemption.at);
+    if grace_ends <= ledger.now {
+        end::conclude(ledger, Job { end: end::preempted(ledger, job).map(Box::new), ..job.clone() }, true);
+        return Time::NEVER;
+    }
+    let Some((percent, event, at)) = mail::next_time_mark(job) else { return grace_ends };
     if at <= ledger.now {
         mail::send(ledger, job, event, &format!("Reached {percent}% of time limit"));
         let mut job = job.clone();
         job.run.iter_mut().for_each(|run| run.mailed_percent = percent);
         ledger.put_job(job);
     }
-    at
+    at.min(grace_ends)
 }
 
 /// Takes reservations that are gone out of a job. Left with none, it is an ordinary job, and held if `hold` says so.

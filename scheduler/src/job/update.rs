@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use berth_model::text::time::duration;
-use berth_model::{Archive, Identity, Job, JobUpdate, Order, Refusal, RefusalCode, Span, Subject, Time};
+use berth_model::{
+    Archive, Identity, Job, JobFilter, JobSpec, JobUpdate, Op, Order, Refusal, RefusalCode, Span, Subject, Time,
+};
+
+use itertools::{Either, Itertools};
 
 use super::admit::{admit, check_sizes};
 use super::{dependency, limits};
 use crate::ledger::Ledger;
+use crate::query::Selector;
 use crate::timeline::{Bookings, Lane, Probe, Standing, Stay};
-use crate::{access, placement};
+use crate::{State, access, placement};
 
 pub fn update(
     ledger: &mut Ledger,
@@ -25,23 +30,27 @@ pub fn update(
     if changes.nice.is_some_and(|nice| nice < job.spec.nice.min(0)) && !operator {
         return Err(RefusalCode::InvalidNice.because("only operators may give a negative Nice"));
     }
-    let old_limit =
-        job.live_run().map_or_else(|| placement::requested_limit(&ledger.state, &job), |run| run.time_limit);
-    let limit = changes.time_limit.map(|(op, span)| op.apply(old_limit, span));
+    let (old_limit, limit) = (limit_of(&ledger.state, &job), new_limit(&ledger.state, &job, changes));
     if limit.is_some_and(|limit| limit <= Span::ZERO) {
         return Err(RefusalCode::InvalidTimeLimit.because("that leaves the job no time at all"));
     }
-    let queued = relabel(&mut job, changes);
+    job.spec = updated_spec(&ledger.state, &job, changes);
+    if let (Some(throttle), Some(array)) = (changes.throttle, &mut job.array) {
+        array.throttle = throttle.filter(|&most| most > 0);
+    }
     let mut parents = Vec::new();
     if job.is_pending() {
-        reshape(&mut job, changes, limit, ledger.now);
+        let now = ledger.now;
+        job.dependency = changes.dependency.clone().unwrap_or(job.dependency);
+        job.begin = changes.begin.map_or(job.begin, |begin| begin.resolve(now).max(now));
+        job.deadline = changes.deadline.map(|deadline| deadline.resolve(now)).or(job.deadline);
         check_sizes(&job.spec, job.begin, ledger.now)?;
         // A negative Nice that an operator gave must not stop the owner's other changes.
         admit(ledger, &Identity::root(), &mut job)?;
         if changes.dependency.is_some() {
             parents = dependency::parents(&ledger.state, archive, &job)?;
         }
-    } else if queued {
+    } else if changes.bears_on_placement() {
         return Err(RefusalCode::NotPending.because(
             "only the time limit, name, comment, mail, requeue and priority settings can change once a job has started",
         ));
@@ -65,51 +74,38 @@ pub fn update(
     Ok(())
 }
 
-fn assign<T: Clone>(field: &mut T, value: &Option<T>) {
-    value.iter().for_each(|value| field.clone_from(value));
+fn limit_of(state: &State, job: &Job) -> Span {
+    job.live_run().map_or_else(|| placement::requested_limit(state, job), |run| run.time_limit)
 }
 
-fn assign_some<T: Clone>(field: &mut Option<T>, value: &Option<T>) {
-    *field = value.clone().or(field.take());
+fn new_limit(state: &State, job: &Job, changes: &JobUpdate) -> Option<Span> {
+    changes.time_limit.map(|(op, span)| op.apply(limit_of(state, job), span))
 }
 
-/// Makes the changes that do not bear on placement. Returns whether there are others, apart from the time limit.
-fn relabel(job: &mut Job, changes: &JobUpdate) -> bool {
-    let (mut rest, spec) = (changes.clone(), Arc::make_mut(&mut job.spec));
-    assign(&mut spec.name, &rest.name.take());
-    assign(&mut spec.comment, &rest.comment.take());
-    assign(&mut spec.nice, &rest.nice.take());
-    assign(&mut spec.mail_events, &rest.mail_events.take());
-    assign_some(&mut spec.priority, &rest.priority.take());
-    assign_some(&mut spec.requeue, &rest.requeue.take());
-    assign_some(&mut spec.mail_user, &rest.mail_user.take());
-    if let (Some(throttle), Some(array)) = (rest.throttle.take(), &mut job.array) {
-        array.throttle = throttle.filter(|&most| most > 0);
+fn updated_spec(state: &State, job: &Job, changes: &JobUpdate) -> Arc<JobSpec> {
+    let (mut spec, limit) = (JobSpec::clone(&job.spec), new_limit(state, job, changes));
+    JobUpdate { time_limit: limit.map(|limit| (Op::Set, limit)), ..changes.clone() }.apply_to(&mut spec);
+    Arc::new(spec)
+}
+
+impl State {
+    /// Up to `most` of the different specifications that an update would change, each before and after.
+    pub fn preview_update(
+        &self,
+        caller: &Identity,
+        filter: &JobFilter,
+        changes: &JobUpdate,
+        most: usize,
+    ) -> Vec<[Arc<JobSpec>; 2]> {
+        let (selector, operator) = (Selector::new(self, filter), access::is_operator(self, caller));
+        let jobs = match filter.jobs[..] {
+            [] => Either::Left(self.jobs.values()),
+            _ => Either::Right(filter.jobs.iter().flat_map(|reference| self.jobs_matching(reference))),
+        };
+        let jobs = jobs.filter(|job| (operator || job.owner.uid == caller.uid) && selector.selects(self, job));
+        let jobs = jobs.unique_by(|job| (Arc::as_ptr(&job.spec), limit_of(self, job)));
+        jobs.map(|job| [job.spec.clone(), updated_spec(self, job, changes)]).dedup().take(most).collect()
     }
-    JobUpdate { time_limit: None, ..rest } != JobUpdate::default()
-}
-
-fn reshape(job: &mut Job, changes: &JobUpdate, limit: Option<Span>, now: Time) {
-    assign(&mut job.dependency, &changes.dependency);
-    assign(&mut job.begin, &changes.begin.map(|begin| begin.resolve(now).max(now)));
-    assign_some(&mut job.deadline, &changes.deadline.map(|deadline| deadline.resolve(now)));
-    let spec = Arc::make_mut(&mut job.spec);
-    assign_some(&mut spec.time_limit, &limit);
-    assign(&mut spec.time_min, &changes.time_min);
-    assign(&mut spec.partitions, &changes.partitions);
-    assign_some(&mut spec.account, &changes.account);
-    assign_some(&mut spec.qos, &changes.qos);
-    assign(&mut spec.reservations, &changes.reservations);
-    let shape = &mut spec.shape;
-    assign_some(&mut shape.nodes, &changes.nodes);
-    assign_some(&mut shape.tasks, &changes.tasks);
-    assign_some(&mut shape.cpus_per_task, &changes.cpus_per_task);
-    assign_some(&mut shape.memory, &changes.memory);
-    assign(&mut shape.gpus, &changes.gpus);
-    assign(&mut shape.constraint, &changes.constraint.clone().map(|constraint| constraint.map(Box::new)));
-    assign(&mut shape.required_nodes, &changes.required_nodes);
-    assign(&mut shape.excluded_nodes, &changes.excluded_nodes);
-    assign(&mut shape.licenses, &changes.licenses);
 }
 
 /// A longer limit must not take the job past its own reservation's end, or into another.
@@ -149,6 +145,5 @@ fn set_running_limit(ledger: &mut Ledger, job: &mut Job, limit: Span) -> Result<
     }
     run.time_limit = limit;
     ledger.order(run.shares[0].node, Order::Limit { attempt, limits: limits(run, ledger.now) });
-    Arc::make_mut(&mut job.spec).time_limit = Some(limit);
     Ok(())
 }

@@ -69,20 +69,22 @@ impl Placement {
 impl<'a> Scene<'a> {
     /// The job's earliest placement that starts within `starts`, ends included.
     pub fn place(&self, job: &Job, starts: (Time, Time)) -> Result<Option<Placement>, Reason> {
-        let (mut best, mut latest) = (None, starts.1);
+        let (mut best, mut latest) = (Ok(None), starts.1);
         for route in route::routes(self, job)? {
-            let Some(mut placement) = self.follow(job, &route, (starts.0, latest)) else {
+            let Some(mut placement) = self.follow(job, &route, (starts.0, latest)) else { continue };
+            if let Err(limit) = crate::policy::limits::check_placement(self.state, job, route.partition, &placement) {
+                best = best.and_then(|best| best.map(Some).ok_or(limit));
                 continue;
-            };
+            }
             placement.waits_until = self.complete_wait(job, &route, &placement);
             if placement.start() == starts.0 || placement.waits_until.is_some() {
                 return Ok(Some(placement));
             }
             // Earlier routes are the preferred ones, so a later one must be strictly sooner.
             latest = placement.start() - Span::TICK;
-            best = Some(placement);
+            best = Ok(Some(placement));
         }
-        Ok(best)
+        best
     }
 
     pub fn spend(&self, work: u64) {
@@ -158,7 +160,9 @@ impl<'a> Scene<'a> {
             }
         }
         let end = Stay { length: time_limit, cutoff: route.cutoff }.booked_end(start);
-        let within = route.reservation.or_else(|| self.reservation_entered(route, &found.shares, start));
+        let within = route
+            .reservation
+            .or_else(|| self.reservation_entered(route, &found.shares, start).filter(|_| job.spec.any_reservation));
         let amounts = lanes.into_iter().map(|(lane, _, amount)| (lane, amount)).collect();
         Some(Placement {
             partition: route.partition.name.clone(),

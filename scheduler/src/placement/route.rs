@@ -103,7 +103,10 @@ fn unnamed<'a>(scene: &Scene<'a>, job: &Job, ordinary: Route<'a>, routes: &mut V
         return if routes.len() > before { Ok(()) } else { Err(Reason::Reservation) };
     }
     let roaming = || Standing::Roaming(open.iter().map(|entry| entry.reservation.id).collect());
+    let hosts = Some(crate::policy::preemption::hosts(scene.calendar, job)).filter(|hosts| !hosts.is_empty());
+    let as_guest = hosts.map(|hosts| Route { standing: Standing::Roaming(hosts), ..ordinary.clone() });
     routes.push(if job.spec.any_reservation { Route { standing: roaming(), ..ordinary } } else { ordinary });
+    routes.extend(as_guest.filter(|_| !job.spec.any_reservation));
     Ok(())
 }
 

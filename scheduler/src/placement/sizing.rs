@@ -76,7 +76,8 @@ impl<'a> Sizing<'a> {
 
     /// Narrowed to what a partition allows and the cluster's nodes can hold.
     pub fn in_partition(state: &State, job: &'a Job, partition: &Partition) -> Sizing<'a> {
-        let nodes = (partition.min_nodes, partition.max_nodes.unwrap_or(u32::MAX));
+        let allowed = crate::policy::limits::most_nodes(state, job, partition).max(partition.min_nodes);
+        let nodes = (partition.min_nodes, partition.max_nodes.unwrap_or(u32::MAX).min(allowed));
         let most_tasks = state.inventory().most_cpus / job.spec.shape.cpus_per_task.unwrap_or(1).max(1);
         let sizing = Sizing::bounded(state, job, nodes, most_tasks);
         Sizing { exclusive: sizing.exclusive || partition.whole_nodes, ..sizing }

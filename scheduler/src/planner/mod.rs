@@ -7,10 +7,11 @@
 mod holes;
 mod plan;
 mod queue;
+mod sharing;
 mod sync;
 
 pub use plan::Verdicts;
-pub use queue::{Rank, priority};
+pub use queue::{Kind, Rank};
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -48,6 +49,7 @@ pub struct Planner {
     /// When each running job's booking runs out.
     expiries: Alarms<JobId>,
     queue: Queue,
+    sharing: sharing::Sharing,
     standing: Plan,
     draft: Option<Plan>,
     /// Since the last pass: whether a planned start may have moved, and what came free or joined the queue.
@@ -81,6 +83,8 @@ impl Planner {
         now_ready.subtract(&self.unready);
         self.changed |= !now_ready.is_empty();
         self.freed_nodes.add(&now_ready);
+        self.reorder(ledger);
+        let news = self.changed || !self.arrivals.is_empty();
 
         if self.exhaustive && (mem::take(&mut self.changed) | !mem::take(&mut self.arrivals).is_empty()) {
             self.start_all_that_can(ledger);
@@ -104,11 +108,14 @@ impl Planner {
             self.reconsider(ledger, rank.job);
         }
         self.replan(ledger);
+        if news {
+            self.preempt(ledger);
+        }
     }
 
     pub fn next_deadline(&self, ledger: &Ledger) -> Time {
         let replan = if self.stale { self.next_replan } else { Time::NEVER };
-        let soonest = self.expiries.next().min(self.standing.next_due).min(replan);
+        let soonest = self.expiries.next().min(self.standing.next_due).min(replan).min(self.next_reordering(ledger));
         let news = self.changed || !self.arrivals.is_empty() || !ledger.unplanned.is_empty();
         if self.draft.is_some() || self.standing.unfinished || news { ledger.now } else { soonest }
     }

@@ -130,7 +130,13 @@ impl Planner {
         let verdict = match floor {
             Some((floor, reason)) if floor == Time::NEVER || !protects => Verdict { reason, placement: None },
             _ => {
-                let job = ledger.state.job(id).filter(|job| crate::job::gate(&ledger.state, job, now).is_none())?;
+                let job = ledger.state.job(id)?;
+                if crate::job::gate(&ledger.state, job, now).is_some() {
+                    // Others have used up a limit since it joined the queue.
+                    ledger.unplanned.insert(berth_model::Key::Job(id));
+                    self.work.set(self.work.get() + WORK_PER_JOB);
+                    return None;
+                }
                 let starts = (floor.map_or(now, |(floor, _)| floor), if protects { Time::NEVER } else { now });
                 let scene = self.scene(ledger, &plan.bookings);
                 let (placement, reason) = match scene.place(job, starts) {

@@ -7,17 +7,17 @@ use std::ops::Bound;
 
 use berth_model::{Job, JobId, Resources, Span};
 
-use crate::State;
 use crate::placement::Sizing;
+use crate::policy::preemption;
+use crate::{State, policy};
 
-/// The priority of a job that has asked for nothing special. It leaves room for a negative `--nice`.
-const BASIC_PRIORITY: i64 = 1 << 31;
 const BATCH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     /// A reservation's jobs never wait behind outsiders.
     outsider: bool,
+    height: Reverse<u16>,
     tier: Reverse<u16>,
     priority: Reverse<u32>,
     submission: JobId,
@@ -25,7 +25,7 @@ pub struct Rank {
 }
 
 /// Jobs of one kind are placed alike, so what is found for one bounds the search for the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind(u64);
 
 /// Enough of a job to rule it out for a hole without looking it up.
@@ -43,33 +43,36 @@ pub struct Queue {
     ranks: HashMap<JobId, Rank>,
 }
 
-/// Higher goes first, and the older of two equals. A held job has none.
-pub fn priority(job: &Job) -> u32 {
-    let own = || (BASIC_PRIORITY - i64::from(job.spec.nice)).clamp(1, u32::MAX.into()) as u32;
-    if job.hold.is_some() { 0 } else { job.spec.priority.unwrap_or_else(own) }
-}
-
 impl Rank {
     pub fn of(state: &State, job: &Job) -> Rank {
         let partitions = job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
         Rank {
             outsider: job.spec.reservations.is_empty(),
+            height: Reverse(state.standings.height(job)),
             tier: Reverse(partitions.map(|partition| partition.priority_tier).max().unwrap_or(0)),
-            priority: Reverse(priority(job)),
+            priority: Reverse(policy::priority(state, job)),
             submission: job.submission_id(),
             job: job.id,
         }
     }
 }
 
-impl Outline {
-    fn of(state: &State, job: &Job) -> Outline {
+impl Kind {
+    pub fn of(job: &Job) -> Kind {
         let (spec, mut hasher) = (&job.spec, DefaultHasher::new());
         (&spec.shape, &spec.partitions, spec.time_limit, spec.time_min, job.deadline).hash(&mut hasher);
         (&spec.reservations, spec.any_reservation, &job.owner, &spec.account, &spec.qos).hash(&mut hasher);
+        spec.warning.filter(|_| preemption::may_be_guest(job)).map(|warning| warning.before_end).hash(&mut hasher);
+        Kind(hasher.finish())
+    }
+}
+
+impl Outline {
+    fn of(state: &State, job: &Job) -> Outline {
+        let spec = &job.spec;
         let (sizing, may_be_cut) = (Sizing::of(state, job), !spec.reservations.is_empty());
         Outline {
-            kind: Kind(hasher.finish()),
+            kind: Kind::of(job),
             cpus: sizing.least_totals().cpus,
             least_on_a_node: sizing.least_on_a_node(),
             shortest: spec.time_min.or(spec.time_limit).filter(|_| !may_be_cut).unwrap_or(Span::ZERO),
@@ -93,6 +96,16 @@ impl Queue {
         let old_outline = old_rank.and_then(|old| self.order.remove(&old));
         self.order.insert(rank, outline);
         (old_rank != Some(rank) || old_outline != Some(outline)).then_some(rank)
+    }
+
+    /// Moves a job, if it is still there, to where its priority now puts it.
+    pub fn rerank(&mut self, state: &State, job: JobId) -> Option<Rank> {
+        let (place, rank) = (self.ranks.get_mut(&job)?, Rank::of(state, state.job(job)?));
+        if *place != rank {
+            let outline = self.order.remove(&std::mem::replace(place, rank))?;
+            self.order.insert(rank, outline);
+        }
+        Some(rank)
     }
 
     pub fn remove(&mut self, job: JobId) -> bool {

@@ -19,9 +19,11 @@ impl Planner {
         let (exhaustive, announced, unready) = (self.exhaustive, self.announced.take(), mem::take(&mut self.unready));
         *self = Planner { exhaustive, announced, unready, changed: true, ..Planner::default() };
         ledger.unplanned.clear();
+        self.renew_standings(ledger);
         for id in ledger.state.jobs.clone().keys() {
             self.sync_job(ledger, *id, None);
         }
+        self.wake_parked_jobs(ledger, None);
         self.arrivals.clear();
     }
 
@@ -45,7 +47,7 @@ impl Planner {
                     self.changed = true;
                     self.freed_reservations.push(reservation);
                 }
-                Key::Association(..) | Key::Qos(_) => self.changed = true,
+                Key::Association(..) | Key::Qos(_) => self.sharing.accounts_changed = true,
                 Key::Counters
                 | Key::Config
                 | Key::Occurrence(_)
@@ -54,6 +56,7 @@ impl Planner {
                 | Key::Consumption(..) => {}
             }
         }
+        self.wake_parked_jobs(ledger, in_use);
     }
 
     /// After a start. The plan that made it has taken it into account, so it calls for no new one.
@@ -61,10 +64,11 @@ impl Planner {
         let changed = self.changed;
         self.sync(ledger, in_use.as_deref_mut());
         self.each_plan(in_use, |plan| drop(plan.drop_job(job)));
-        self.changed = changed;
+        // Unless it has brought others of its owner's up against a limit.
+        self.changed = changed || crate::policy::limits::are_enforced(&ledger.state);
     }
 
-    fn sync_job(&mut self, ledger: &mut Ledger, id: JobId, mut in_use: Option<&mut Plan>) {
+    pub(super) fn sync_job(&mut self, ledger: &mut Ledger, id: JobId, mut in_use: Option<&mut Plan>) {
         let job = ledger.state.job(id).cloned();
         let booking = job.as_ref().and_then(|job| self.booking_of(ledger, job));
         if booking.as_ref() != self.booked.get(&id) {
@@ -81,6 +85,7 @@ impl Planner {
             }),
             _ => self.queue.remove(id),
         };
+        self.sharing.parking.update(id, pending.as_deref(), waits_for);
         // With the same request, it may still have lost its last chance in an occurrence.
         self.changed |= pending.as_ref().is_some_and(|job| !job.spec.reservations.is_empty()) && !moved;
         if moved {
@@ -103,7 +108,8 @@ impl Planner {
     fn booking_of(&self, ledger: &Ledger, job: &Job) -> Option<Booking> {
         let (run, config, now) = (job.live_run()?, ledger.state.config(), ledger.now);
         let expected =
-            Stay { length: run.time_limit, cutoff: run.cutoff }.booked_end(run.started.unwrap_or(run.placed));
+            Stay { length: run.time_limit, cutoff: run.preemption.map_or(run.cutoff, |it| it.at.min(run.cutoff)) }
+                .booked_end(run.started.unwrap_or(run.placed));
         let booked = self.booked.get(&job.id).map(|booking| booking.window.end).filter(|&end| now < end);
         let end = if job.end.is_some() || (expected <= now + SLACK && booked.is_none() && run.placed < now) {
             let grace =

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use berth_model::{ROOT, ShareStanding, Time};
+use berth_model::{Association, ROOT, ShareStanding, Time};
 use itertools::Itertools;
 
-use super::usage;
+use super::{Accounts, usage};
 use crate::State;
 
 /// An account, and a user unless it is the account itself.
@@ -15,6 +15,10 @@ pub struct FairTree<'a> {
     pub standings: HashMap<Place<'a>, ShareStanding>,
     /// Each account's competitors with their shares. An account with `Fairshare=parent` hands its own to its parent.
     children: HashMap<&'a str, Vec<(Place<'a>, Option<u32>)>>,
+}
+
+pub fn part(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { (part / whole).min(1.0) } else { 0.0 }
 }
 
 impl<'a> FairTree<'a> {
@@ -44,8 +48,19 @@ impl<'a> FairTree<'a> {
         tree
     }
 
+    /// With `Fairshare=parent`, it has the shares of the nearest account above that has its own.
+    pub fn standing(&self, accounts: &Accounts, association: &Association) -> ShareStanding {
+        let of = |it: &Association| self.standings[&(&*it.account, it.user.as_deref())];
+        let above = accounts.chain(association).find(|it| it.shares.is_some()).filter(|it| *it != association).map(of);
+        let own = of(association);
+        above.map_or(own, |above| ShareStanding {
+            shares: above.shares,
+            usage: part(own.raw_usage, above.raw_usage),
+            ..own
+        })
+    }
+
     fn compare_siblings(&mut self) {
-        let part = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 0.0 };
         let total = self.standings[&(ROOT, None)].raw_usage;
         self.standings.values_mut().for_each(|standing| standing.cluster_usage = part(standing.raw_usage, total));
         for (&parent, children) in &self.children {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 use std::sync::Arc;
 
-use berth_model::{Consumption, Job, ROOT, Record, Span, Time};
+use berth_model::{AccessList, Consumption, Job, Payer, ROOT, Record, Reservation, Span, Time};
 
 use super::qos_name;
 use crate::State;
@@ -57,4 +57,21 @@ fn cost(state: &State, job: &Job, now: Time) -> f64 {
     let seconds = -(-half_lives(state, ended - started) * LN_2).exp_m1() * half_life / LN_2;
     let factor = state.accounts.qos.get(qos_name(job)).map_or(1.0, |qos| qos.usage_factor);
     run.totals().cpus as f64 * factor * seconds * (-half_lives(state, now - ended)).exp2()
+}
+
+/// Idle reserved time falls in equal parts on the users that a reservation names, or else on its accounts.
+pub fn payers(state: &State, reservation: &Reservation) -> Vec<Payer> {
+    let allowed = |list: &AccessList| if let AccessList::Allow(names) = list { names.clone() } else { Vec::new() };
+    let (users, accounts) = (allowed(&reservation.access.users), allowed(&reservation.access.accounts));
+    let of_user = |user: &String| {
+        let mut own = state.accounts.memberships(user).map(|association| &association.account);
+        let listed = own.find(|own| state.accounts.lineage(own).any(|name| accounts.iter().any(|it| it == name)));
+        let default = state.accounts.users.get(user).map(|user| &user.default_account);
+        Payer { account: listed.or(default).filter(|_| state.accounts.are_in_use()).cloned(), user: Some(user.clone()) }
+    };
+    match (&users[..], &accounts[..]) {
+        ([], []) => vec![Payer::default()],
+        ([], _) => accounts.iter().map(|account| Payer { account: Some(account.clone()), user: None }).collect(),
+        _ => users.iter().map(of_user).collect(),
+    }
 }

@@ -28,8 +28,7 @@ impl View {
             qos: accounts.qos_list(it).into_iter().map(Into::into).collect(),
             default_qos: accounts.default_qos(it).map(Into::into),
             limits: accounts.limits(it),
-            standing: Some(tree.standings[&(&*it.account, it.user.as_deref())])
-                .filter(|_| is_mine(it) || !private(PrivateData::USAGE)),
+            standing: Some(tree.standing(accounts, it)).filter(|_| is_mine(it) || !private(PrivateData::USAGE)),
         });
         let users = accounts.users.values().filter(|user| {
             let default = accounts.get(&user.default_account, Some(&user.name));

@@ -34,6 +34,7 @@ impl View {
                 partition: partition.clone(),
                 nodes: state.host_list(nodes.iter()),
                 totals,
+                preempt_mode: partition.preempt_mode.unwrap_or(state.config().policy.preempt_mode),
                 open_to_caller,
             };
             Some(row).filter(|_| !access::is_private(state, caller, PrivateData::PARTITIONS))

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Answer, Archive, Job, JobFilter, JobId, JobRef, JobRow, JobState, Milestone, Outcome, PlannedStart, PrivateData,
-    Reason, Refusal, RefusalCode, TaskSet, Window,
+    Answer, Archive, Job, JobFilter, JobId, JobRef, JobRow, JobState, Milestone, Outcome, PlannedStart, PriorityRow,
+    PrivateData, Reason, Refusal, RefusalCode, TaskSet, Window,
 };
 use itertools::Itertools;
 
 use super::{Selector, View};
 use crate::placement::{Sizing, requested_limit};
-use crate::{access, job, planner};
+use crate::{access, job, policy};
 
 const MAX_HISTORY_ROWS: usize = 3_000_000;
 
@@ -122,6 +122,21 @@ impl View {
         archive.payload(job.submission_id())?.map(Answer::Payload).ok_or_else(gone)
     }
 
+    pub(super) fn priorities(&self, filter: &JobFilter) -> Result<Answer, Refusal> {
+        let (state, policy) = (&self.state, &self.state.config().policy);
+        if !policy.multifactor {
+            return Err(RefusalCode::Disabled
+                .because("jobs run in the order of submission; PriorityType=priority/multifactor changes that"));
+        }
+        let waiting = self.live_jobs(filter).into_iter().filter(|job| job.is_pending() && job.hold.is_none());
+        let rows = waiting.map(|job| PriorityRow {
+            priority: policy::priority(state, &job),
+            factors: policy::factors(state, &job),
+            job,
+        });
+        Ok(Answer::Priorities { weights: policy.weights, rows: rows.collect() })
+    }
+
     pub(super) fn rows(&self, jobs: Vec<Arc<Job>>, archive: &dyn Archive, with_steps: bool) -> Result<Answer, Refusal> {
         let rows = jobs.into_iter().map(|job| {
             let mut steps = if with_steps && job.run.is_some() { archive.steps(job.id)? } else { Vec::new() };
@@ -139,8 +154,11 @@ impl View {
         };
         let batch_host = run.map(|run| state.node(run.shares[0].node));
         let reason = self.reason(&job);
-        let placement =
-            self.verdicts.get(&job.id).and_then(|verdict| verdict.placement.as_ref()).filter(|_| job.is_pending());
+        let placement = self
+            .verdicts
+            .get(&job.id)
+            .and_then(|verdict| verdict.placement.as_ref())
+            .filter(|_| job.is_pending() && !matches!(reason, Reason::Limit(_)));
         let planned = match placement {
             Some(placement) => {
                 Some(PlannedStart { at: placement.start().max(self.now), nodes: state.host_list(placement.nodes()) })
@@ -150,7 +168,7 @@ impl View {
         JobRow {
             state: state.state_of(&job),
             reason,
-            priority: planner::priority(&job),
+            priority: policy::priority(state, &job),
             time_limit: run.map_or_else(|| requested_limit(state, &job), |run| run.time_limit),
             totals,
             tasks,

@@ -1,6 +1,7 @@
 //! Answering queries from a snapshot.
 
 mod accounts;
+mod charges;
 mod cluster;
 mod jobs;
 mod reservations;
@@ -43,6 +44,8 @@ impl View {
             Query::Cluster => Ok(self.cluster()),
             Query::Reservations { occurrences_in } => Ok(self.reservations(*occurrences_in)),
             Query::Accounting => Ok(self.accounting()),
+            Query::Priorities(filter) => self.priorities(filter),
+            Query::Charges(period) => self.charges(*period, archive),
             Query::Licenses => Ok(self.licenses()),
             Query::Config => Ok(Answer::Config(self.state.config().clone())),
             Query::WhyJob(reference) => why::job(self, archive, reference).map(explained),

@@ -106,9 +106,6 @@ fn check_access(state: &State, reservation: &Reservation) -> Result<Vec<String>,
     if *access == Default::default() {
         return clash("one of Users, Groups, Accounts, QOS and AllowedPartitions must say who may use it");
     }
-    if reservation.max_start_delay.is_some() {
-        return Err(RefusalCode::Unsupported.because("MaxStartDelay is not supported"));
-    }
     if let Some(unknown) = access.qos.names().iter().find(|name| !state.accounts.qos.contains_key(*name)) {
         return Err(RefusalCode::InvalidQos.because(format!("there is no QOS {unknown:?}")));
     }

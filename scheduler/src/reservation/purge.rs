@@ -102,7 +102,8 @@ pub fn close(ledger: &mut Ledger, id: ReservationId, at: Time, why: Ending) {
         update_keeping(ledger, job);
     }
     let (window, meter) = (occurrence.window, occurrence.meter.advanced_to(at));
-    let ended = Happening::OccurrenceEnded { reservation: id, window, why, meter, trace: reservation.trace };
+    let payers = crate::policy::payers(&ledger.state, &reservation);
+    let ended = Happening::OccurrenceEnded { reservation: id, window, why, meter, payers, trace: reservation.trace };
     ledger.note_at(at, Subject::Reservation(reservation.name.clone()), ended);
     run_hook(ledger, ledger.state.config().reservation_epilog.clone(), &reservation);
     replace::wake_the_wanting(ledger);

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::{Diagnosis, list, name_job, remarks};
 use crate::placement::{Obstacle, Placement, describe_misfit, requested_limit};
 use crate::planner::Rank;
+use crate::policy::limits;
 use crate::timeline::Schedule;
 use crate::{View, access};
 
@@ -104,6 +105,10 @@ impl Writer<'_> {
                     "Job {id} waits because its array runs {running} tasks, which is its limit; `scontrol update job {} ArrayTaskThrottle=N` raises that.",
                     job.submission_id()
                 )
+            }
+            (None, Reason::Limit(_)) => {
+                let cause = limits::explain(&self.view.state, job, reason).unwrap_or_else(|| reason.to_string());
+                format!("Job {id} is held by a limit: {cause}.")
             }
             (None, _) => {
                 return self
@@ -327,7 +332,10 @@ impl Writer<'_> {
             "Job {id} has been running on {nodes} since {}{inside}.",
             self.show(run.started.unwrap_or(run.placed))
         ));
-        if run.expected_end() != Time::NEVER {
+        if let Some(preemption) = run.preemption {
+            let fate = if preemption.requeue { "requeued" } else { "cancelled" };
+            self.say(format!("It is being preempted, and will be {fate} at {}.", self.show(preemption.at)));
+        } else if run.expected_end() != Time::NEVER {
             self.say(format!("Its time runs out at {}.", self.show(run.expected_end())));
         }
         self.cut(run);

@@ -1,7 +1,11 @@
 //! The scheduler's rules, tested on the virtual clock.
 
+mod accounts;
 mod corners;
 mod five_cases;
 mod jobs;
+mod limits;
+mod preemption;
+mod priority;
 mod reservations;
 mod site;

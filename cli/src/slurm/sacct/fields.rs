@@ -61,7 +61,7 @@ pub const LINES: Fields<Line> = Fields {
         sized("Planned Reserved", 10, |it| it.of_job(|job| Value::Span(facts::waited(job)))),
         sized("Priority", 10, |it| it.of_job(|_| number(it.row.priority))),
         sized("QOS", 10, |it| it.of_job(|job| listed(&job.spec.qos))),
-        sized("Reason", 22, |it| it.of_job(|_| text(it.row.reason.into()))),
+        sized("Reason", 22, |it| it.of_job(|_| shown(it.row.reason))),
         sized("ReqCPUS", 8, |it| number(it.totals().cpus)),
         sized("ReqMem", 10, |it| it.of_job(|_| megabytes(it.row.totals.memory_mb))),
         sized("ReqNodes", 8, |it| number(it.totals().nodes)),

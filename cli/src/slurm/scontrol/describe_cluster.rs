@@ -67,8 +67,11 @@ pub fn partition(row: &PartitionRow) -> Vec<String> {
     vec![
         format!("PartitionName={}", def.name),
         [access("Groups", &def.groups), access("Accounts", &def.accounts), access("Qos", &def.qos_access)].join(" "),
-        format!("AllocNodes=ALL Default={default} QoS=N/A"),
-        format!("DefaultTime={default_time} DisableRootJobs={no_root} ExclusiveUser=NO GraceTime=0 Hidden={hidden}"),
+        format!("AllocNodes=ALL Default={default} QoS={}", def.qos.as_deref().unwrap_or("N/A")),
+        format!(
+            "DefaultTime={default_time} DisableRootJobs={no_root} ExclusiveUser=NO GraceTime={} Hidden={hidden}",
+            def.grace_time.as_seconds()
+        ),
         format!(
             "MaxNodes={max_nodes} MaxTime={} MinNodes={} LLN=NO MaxCPUsPerNode=UNLIMITED",
             time::duration(def.max_time),
@@ -79,7 +82,7 @@ pub fn partition(row: &PartitionRow) -> Vec<String> {
             "PriorityJobFactor={factor} PriorityTier={tier} RootOnly={root_only} ReqResv={needs_reservation} \
              OverSubscribe={oversubscribe}"
         ),
-        "OverTimeLimit=NONE PreemptMode=OFF".into(),
+        format!("OverTimeLimit=NONE PreemptMode={}", row.preempt_mode),
         format!(
             "State={} TotalCPUs={} TotalNodes={} SelectTypeParameters=NONE",
             def.state, row.totals.cpus, row.totals.nodes

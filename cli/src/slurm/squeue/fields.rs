@@ -31,7 +31,7 @@ pub const JOBS: Fields<JobRow> = Fields {
             shown(format_args!("{:.14}", f64::from(row.priority) / f64::from(u32::MAX)))
         }),
         field("%q QOS", "QOS", |row| or_null(&row.job.spec.qos)),
-        field("%r Reason", "REASON", |row| text(row.reason.into())),
+        field("%r Reason", "REASON", |row| shown(row.reason)),
         field("%t StateCompact", "ST", |row| text(row.state.abbreviation())),
         field("%u UserName", "USER", |row| text(&row.job.owner.user)),
         field("%v Reservation", "RESERVATION", |row| or_null(facts::reservations(&row.job))),
@@ -62,7 +62,7 @@ pub const JOBS: Fields<JobRow> = Fields {
         field("%Q PriorityLong", "PRIORITY", |row| number(row.priority)),
         field("%R ReasonList", "NODELIST(REASON)", |row| match row.state {
             JobState::Pending | JobState::Failed | JobState::Timeout | JobState::Deadline | JobState::OutOfMemory => {
-                Value::Text(["(", row.reason.into(), ")"].concat().into())
+                shown(format_args!("({})", row.reason))
             }
             _ => text(&row.nodes),
         }),

@@ -6,6 +6,7 @@ mod key;
 mod lines;
 mod nodes;
 mod partitions;
+mod policy;
 mod settings;
 #[cfg(test)]
 mod tests;

@@ -4,8 +4,10 @@ use super::finding::{Finding, Verdict};
 use super::key::{Applied, Key, apply, apply_all, restricting, unsupported};
 use super::lines::Line;
 use super::nodes::Nodes;
-use super::value::{duration, has_word, hosts, limit, name, number, positive, store, store_memory, words, yes_or_no};
-use crate::{AccessList, Memory, Partition};
+use super::value::{
+    duration, has_word, hosts, limit, name, number, optional, positive, store, store_memory, words, yes_or_no,
+};
+use crate::{AccessList, Memory, Partition, PreemptMode, Span};
 
 pub(super) const KEYS: &[Key<Partition>] = &[
     Key::used("Nodes", |p, v| store(&mut p.nodes, if has_word(v, "ALL") { Ok(None) } else { hosts(v).map(Some) })),
@@ -42,10 +44,11 @@ pub(super) const KEYS: &[Key<Partition>] = &[
         AccessList::Unset => Ok(Verdict::Used),
         _ => Ok(restricting("jobs may be submitted from any host of the cluster")),
     }),
-    Key::restricting("QOS", "the partition has no QOS limits"),
+    Key::used("QOS", |p, v| store(&mut p.qos, Ok(optional(&v.to_lowercase()).filter(|name| name != "n/a")))),
     Key::restricting("ExclusiveUser ExclusiveTopo", "users share nodes (OverSubscribe=EXCLUSIVE gives whole nodes)"),
     Key::restricting("MaxCPUsPerNode MaxCPUsPerSocket", "jobs may use all CPUs of a node"),
-    Key::unsupported("PreemptMode GraceTime", "no job is preempted"),
+    Key::judged("PreemptMode", |p, v| super::policy::preempt_mode(p.preempt_mode.insert(PreemptMode::Off), v)),
+    Key::used("GraceTime", |p, v| store(&mut p.grace_time, number::<u32>(v).map(|count| Span::seconds(count.into())))),
     Key::unsupported("TRESBillingWeights", "usage is counted in CPUs"),
     Key::unsupported("Alternate", "jobs for a closed partition are refused"),
     Key::unsupported("LLN SelectTypeParameters Topology", "nodes are chosen as in every other partition"),

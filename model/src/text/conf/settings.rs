@@ -5,12 +5,13 @@ use jiff::tz::TimeZone;
 
 use super::finding::Verdict;
 use super::key::{Applied, Key, is_switched_off, unsupported};
+use super::policy;
 use super::value::{
     duration, has_word, name, number, optional, positive, program, seconds, store, store_memory, words, yes_or_no,
 };
 use crate::text::resources::parse_licenses;
 use crate::text::time::parse_minutes;
-use crate::{ClusterConfig, JobId, Memory, Partition, PrivateData, Span};
+use crate::{ClusterConfig, JobId, Memory, Partition, PreemptBy, PrivateData, Span};
 
 pub(super) struct Settings {
     pub config: ClusterConfig,
@@ -167,19 +168,57 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         Ok(if v == "2" { Verdict::Used } else { Verdict::NotNeeded("retired from Slurm") })
     }),
     // Sharing policy
-    Key::judged("PriorityType", |_, v| match v.to_ascii_lowercase().as_str() {
-        "priority/basic" => Ok(Verdict::Used),
-        _ => Ok(unsupported("jobs run in the order of submission")),
-    }),
-    Key::unsupported(
-        "PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
-         PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize \
-         PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES FairShareDampeningFactor",
-        "jobs run in the order of submission",
-    ),
-    Key::unsupported("PreemptType PreemptMode PreemptExemptTime PreemptParameters", "no job is preempted"),
-    Key::restricting("AccountingStorageEnforce", "accounts and their limits are not enforced"),
-    Key::restricting("JobSubmitPlugins", "submissions are not filtered"),
+    Key::judged("AccountingStorageEnforce", |s: &mut Settings, v| policy::enforce(&mut s.config.policy, v))
+        .shown(|c| policy::show_enforce(&c.policy)),
+    Key::used("PriorityType", |s: &mut Settings, v| store(&mut s.config.policy.multifactor, policy::priority_type(v)))
+        .shown(|c| if c.policy.multifactor { "priority/multifactor" } else { "priority/basic" }.into()),
+    Key::used("PriorityWeightAge", |s: &mut Settings, v| store(&mut s.config.policy.weights.age, number(v)))
+        .shown(|c| c.policy.weights.age.to_string()),
+    Key::used("PriorityWeightFairshare", |s: &mut Settings, v| {
+        store(&mut s.config.policy.weights.fair_share, number(v))
+    })
+    .shown(|c| c.policy.weights.fair_share.to_string()),
+    Key::used("PriorityWeightJobSize", |s: &mut Settings, v| store(&mut s.config.policy.weights.size, number(v)))
+        .shown(|c| c.policy.weights.size.to_string()),
+    Key::used("PriorityWeightPartition", |s: &mut Settings, v| {
+        store(&mut s.config.policy.weights.partition, number(v))
+    })
+    .shown(|c| c.policy.weights.partition.to_string()),
+    Key::used("PriorityWeightQOS", |s: &mut Settings, v| store(&mut s.config.policy.weights.qos, number(v)))
+        .shown(|c| c.policy.weights.qos.to_string()),
+    Key::used("PriorityWeightShort", |s: &mut Settings, v| store(&mut s.config.policy.weights.short, number(v)))
+        .shown(|c| c.policy.weights.short.to_string()),
+    Key::used("PriorityCalcPeriod", |s: &mut Settings, v| store(&mut s.config.policy.refresh_period, duration(v)))
+        .shown(|c| in_minutes(c.policy.refresh_period)),
+    Key::used("PriorityDecayHalfLife", |s: &mut Settings, v| store(&mut s.config.policy.half_life, duration(v)))
+        .shown(|c| in_minutes(c.policy.half_life)),
+    Key::used("PriorityMaxAge", |s: &mut Settings, v| store(&mut s.config.policy.max_age, duration(v)))
+        .shown(|c| in_minutes(c.policy.max_age)),
+    Key::used("PriorityLeadAge", |s: &mut Settings, v| store(&mut s.config.policy.lead_age, duration(v)))
+        .shown(|c| in_minutes(c.policy.lead_age)),
+    Key::used("PriorityFavorSmall", |s: &mut Settings, v| store(&mut s.config.policy.favor_small, yes_or_no(v)))
+        .shown(|c| if c.policy.favor_small { "Yes" } else { "No" }.into()),
+    Key::judged("PriorityFlags", |_, v| policy::priority_flags(v)),
+    Key::unsupported("PriorityWeightAssoc PriorityWeightTRES", "priorities have no such term"),
+    Key::unsupported("PriorityUsageResetPeriod", "usage only decays, unless sacctmgr sets RawUsage=0"),
+    Key::not_needed("FairShareDampeningFactor", "Fair Tree does not use it"),
+    Key::used("PreemptType", |s: &mut Settings, v| store(&mut s.config.policy.preempt_by, policy::preempt_type(v)))
+        .shown(|c| match c.policy.preempt_by {
+            None => "preempt/none".into(),
+            Some(PreemptBy::Qos) => "preempt/qos".into(),
+            Some(PreemptBy::PartitionTier) => "preempt/partition_prio".into(),
+        }),
+    Key::judged("PreemptMode", |s: &mut Settings, v| policy::preempt_mode(&mut s.config.policy.preempt_mode, v))
+        .shown(|c| c.policy.preempt_mode.to_string()),
+    Key::restricting("PreemptExemptTime", "a job can be preempted as soon as it starts"),
+    Key::unsupported("PreemptParameters", "the jobs of lowest priority are preempted first"),
+    Key::used("JobSubmitProgram", |s: &mut Settings, v| store(&mut s.config.policy.submit_program, program(v)))
+        .shown(|c| listed(&c.policy.submit_program)),
+    Key::used("JobSubmitTimeout", |s: &mut Settings, v| {
+        store(&mut s.config.policy.submit_timeout, positive(v).map(|count| Span::seconds(count.into())))
+    })
+    .shown(|c| in_seconds(c.policy.submit_timeout)),
+    Key::restricting("JobSubmitPlugins", "only JobSubmitProgram filters submissions"),
     // What Berth lacks
     Key::restricting("UsePAM", "jobs start without PAM's checks and limits"),
     Key::restricting("MCSPlugin", "nodes and listings are not divided by security label"),
