@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -34,7 +34,8 @@ pub struct Pending {
     pub call: Box<Call>,
     /// The leader sends no more than a few ahead of [`Taken`].
     pub parts: mpsc::UnboundedSender<Part>,
-    pub delivered: Arc<AtomicBool>,
+    /// How often it may have reached a leader.
+    pub sends: Arc<AtomicU32>,
     pub begun: bool,
 }
 
@@ -61,8 +62,9 @@ impl Link {
 
     fn send(&self, stream: StreamId, pending: &Pending) {
         let message = ToLeader::Call { stream, caller: pending.caller.clone(), call: pending.call.clone() };
-        if self.leader.send(message).is_ok() {
-            pending.delivered.store(true, Ordering::Relaxed);
+        // A caller who has given up may have been told that the call had no effect.
+        if !pending.parts.is_closed() && self.leader.send(message).is_ok() {
+            pending.sends.fetch_add(1, Ordering::Relaxed);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use actix::Addr;
@@ -41,13 +41,20 @@ impl Relay {
         let stream = self.last_stream.get() + 1;
         self.last_stream.set(stream);
         let (sender, receiver) = mpsc::unbounded_channel();
-        let delivered = Arc::new(AtomicBool::new(false));
-        let pending = Pending { caller, call: call.clone(), parts: sender, delivered: delivered.clone(), begun: false };
+        let sends = Arc::new(AtomicU32::new(0));
+        let pending = Pending { caller, call: call.clone(), parts: sender, sends: sends.clone(), begun: false };
         self.link.do_send(Open(stream, pending));
         let mut parts = Parts { link: self.link.clone(), stream, receiver };
         let first = tokio::time::timeout(call.patience, parts.receiver.recv()).await.ok().flatten();
-        let give_up = || refusal(call.gave_up(delivered.load(Ordering::Relaxed), &self.search.cause()));
-        (first.unwrap_or_else(give_up), parts)
+        let sends = sends.load(Ordering::Relaxed);
+        let Some(first) = first else {
+            parts.receiver.close();
+            return (refusal(call.gave_up(sends > 0, &self.search.cause())), parts);
+        };
+        match (sends > 1 && call.writes()).then(|| codec::decode(&first.response)) {
+            Some(Ok(Response::Refused(refused))) => (refusal(call.refused_again(refused)), parts),
+            _ => (first, parts),
+        }
     }
 
     /// For the agent's own requests, whose responses have one part.

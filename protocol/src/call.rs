@@ -48,11 +48,22 @@ impl Call {
     /// The refusal for a call whose patience ran out. `delivered` says whether it may have reached a leader.
     pub fn gave_up(&self, delivered: bool, cause: &str) -> Refusal {
         use berth_model::RefusalCode::{TimedOut, Unavailable};
-        let writes = !matches!(self.ask, Ask::Query(_) | Ask::Admin(Admin::Status | Admin::Backup));
-        if delivered && writes {
+        if delivered && self.writes() {
             TimedOut.because(format!("{cause}; the request may still take effect, so check before repeating it"))
         } else {
             Unavailable.because(cause)
         }
+    }
+
+    /// What a refusal means for a call that was sent more than once. A try that was turned away before anyone looked
+    /// for its receipt says nothing of the tries before it.
+    pub fn refused_again(&self, refusal: Refusal) -> Refusal {
+        use berth_model::RefusalCode::{LimitReached, Unavailable};
+        let in_doubt = self.writes() && matches!(refusal.code, Unavailable | LimitReached);
+        if in_doubt { self.gave_up(true, &refusal.detail) } else { refusal }
+    }
+
+    pub fn writes(&self) -> bool {
+        !matches!(self.ask, Ask::Query(_) | Ask::Admin(Admin::Status | Admin::Backup))
     }
 }

@@ -98,9 +98,7 @@ impl Client {
                     .because(format!("the request takes {size} bytes, and the limit is {limit}; keep data in files")));
             }
             let error = match self.exchange(&body, call.patience, &mut data, &mut progress) {
-                Ok(Response::Refused(refusal)) if refusal.code == RefusalCode::Unavailable && progress.sends > 1 => {
-                    return Err(call.gave_up(true, &refusal.detail));
-                }
+                Ok(Response::Refused(refusal)) if progress.sends > 1 => return Err(call.refused_again(refusal)),
                 Ok(Response::Refused(refusal)) => return Err(refusal),
                 Ok(response) => return Ok(response),
                 Err(error) => error,

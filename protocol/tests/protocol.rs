@@ -223,3 +223,11 @@ async fn a_half_finished_rotation_leaves_the_old_certificate_in_use() {
     assert_eq!(handshake(&agent, Role::Controller, &controller).await, Some(Role::Agent));
     assert_eq!((controller.expiry() - now() + Span::hours(1)).as_seconds() / 86_400, 5 * 365);
 }
+
+#[test]
+fn a_limit_that_stops_a_second_try_leaves_the_first_in_doubt() {
+    let code_after = |code: RefusalCode| sample_call().refused_again(code.because("cause")).code;
+    assert_eq!(code_after(RefusalCode::LimitReached), RefusalCode::TimedOut);
+    assert_eq!(code_after(RefusalCode::Unavailable), RefusalCode::TimedOut);
+    assert_eq!(code_after(RefusalCode::InvalidPartition), RefusalCode::InvalidPartition);
+}

@@ -9,8 +9,8 @@ use crate::ledger::Ledger;
 use crate::timeline::Lane;
 use crate::{job, reservation};
 
-/// Far longer than a command retries for.
-const RECEIPT_LIFETIME: Span = Span::minutes(10);
+/// Longer than a command can be told to retry for, by more than leaders' clocks may differ.
+const RECEIPT_LIFETIME: Span = Span::minutes(11);
 /// Alarms for retiring things are rounded up to this, so that many share one log entry.
 const RETIREMENT_GRAIN: Span = Span::seconds(10);
 /// A spare may come free whenever a job ends. Looking for one at every end would cost too much on a large machine.

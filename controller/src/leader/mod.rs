@@ -5,6 +5,7 @@
 
 mod awaited;
 mod handle;
+mod refusals;
 mod round;
 mod sessions;
 
@@ -28,7 +29,7 @@ use tokio::{
     sync::{oneshot, watch},
 };
 
-use self::{awaited::Awaited, round::Round, sessions::Sessions};
+use self::{awaited::Awaited, refusals::Refusals, round::Round, sessions::Sessions};
 use crate::{
     chronicle::{Chronicle, Committed, Passes},
     programs::Programs,
@@ -49,6 +50,7 @@ pub struct Leader {
     programs: Programs,
     sessions: Sessions,
     awaited: Awaited,
+    refusals: Refusals,
     round: Round,
     backlog: VecDeque<Write>,
     reads: Vec<Read>,
@@ -112,6 +114,7 @@ impl Leader {
             programs,
             sessions: Sessions::new(lineage, *fence),
             awaited: Awaited::default(),
+            refusals: Refusals::default(),
             round: Round::default(),
             backlog: VecDeque::new(),
             reads: Vec::new(),
@@ -157,7 +160,8 @@ impl Leader {
             }
             let now = self.begin_decision();
             self.round.bytes += bytes;
-            self.round.replies.push((reply, self.core.execute(now, &request, &self.replica.store)));
+            let outcome = self.refusals.uphold(&request, || self.core.execute(now, &request, &self.replica.store));
+            self.round.replies.push((reply, outcome));
         }
     }
 
