@@ -7,6 +7,8 @@ mod charges;
 mod chart;
 mod check;
 mod command;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod init;
 mod local;

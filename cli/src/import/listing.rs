@@ -68,3 +68,10 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Entry>> {
         .for_each(|(_, value)| value.truncate(value.trim_end().len()));
     Ok(entries)
 }
+
+#[test]
+fn damaged_listings_are_read_or_refused() {
+    let listing =
+        "ReservationName=a StartTime=2027-03-01T13:00:00\n   Nodes=n[1-2] Flags=DAILY\n   Users=ada Comment=b c\n";
+    crate::fuzz::assert_survives(listing, |text| read(text).is_ok());
+}

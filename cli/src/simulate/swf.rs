@@ -132,4 +132,9 @@ mod tests {
         let error = read(&TRACE.replace("600", "6oo")).unwrap_err();
         assert_eq!(format!("{error:#}"), "line 4: \"6oo\" is not a number");
     }
+
+    #[test]
+    fn damaged_traces_are_read_or_refused() {
+        crate::fuzz::assert_survives(TRACE, |text| read(text).is_ok());
+    }
 }

@@ -167,4 +167,10 @@ mod tests {
         let endless = b"#!/bin/sh\n".chain(std::io::repeat(b'x'));
         assert!(read(endless).unwrap_err().lines(&PROGRAM)[0].contains("larger than 4 MiB"));
     }
+
+    #[test]
+    fn damaged_scripts_are_read_or_refused() {
+        let script = "#!/bin/sh\n#SBATCH -J 'a b' --comment=\"c\\\"d\" # e\n\n#SBATCH -N2\ntrue\n";
+        crate::fuzz::assert_survives(script, |text| read(text.as_bytes()).and_then(|it| directives(&it)).is_ok());
+    }
 }

@@ -130,3 +130,12 @@ fn gpus(row: &JobRow, per: GpusPer) -> Value<'static> {
 fn threads(row: &JobRow) -> &'static str {
     if row.job.spec.shape.whole_cores { "1" } else { "*" }
 }
+
+#[test]
+fn damaged_formats_are_read_or_refused() {
+    use crate::fuzz::assert_survives;
+    assert_survives("%.18i|%9P %%%j", |format| JOBS.by_letters(format).is_ok());
+    assert_survives("JobID:.12|,Name:30,State", |format| JOBS.by_names(format).is_ok());
+    assert_survives("JobID%-12,Name%30,State", |format| JOBS.by_sized_names(format, None).is_ok());
+    assert_survives("P,-t,+i", |order| JOBS.sort(Vec::new(), order).is_ok());
+}

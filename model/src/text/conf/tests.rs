@@ -1,6 +1,10 @@
 use std::io;
 use std::path::Path;
 
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 use crate::{AccessList, GpuGroup, JobId, Memory, PrivateData, Span};
 
@@ -162,4 +166,21 @@ fn a_command_is_refused_for_a_partition_key_without_effect() {
     set_partition_key(&mut partition, "maxtime", "30").unwrap();
     assert_eq!(partition.max_time, Span::minutes(30));
     assert!(set_partition_key(&mut partition, "LLN", "yes").unwrap_err().contains("not supported"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_its_name(
+        edits in vec((0..SITE.len(), 0..4usize, "[-=:,#\\\\\"\\[\\] \n0]|65536|4294967295|99999999999999999999|"), 1..4),
+    ) {
+        let mut text = SITE.to_owned();
+        for (start, length, piece) in edits {
+            text.replace_range(start.min(text.len())..(start + length).min(text.len()), &piece);
+        }
+        if let Err(error) = load_files(&[("slurm.conf", &text)]) {
+            prop_assert!(error.to_string().contains("slurm.conf"), "{error}");
+        }
+    }
 }
