@@ -4,7 +4,7 @@ PROGRAMS := berth berth-controller berth-agent
 DEBUG := $(abspath $(CARGO_TARGET_DIR))/debug
 RELEASE := $(abspath $(CARGO_TARGET_DIR))/release
 
-.PHONY: help setup build release demo test lint install dist bench test-clients test-deploy
+.PHONY: help setup build release demo test chaos sabotage endurance lint install dist bench test-clients test-deploy
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,15 @@ demo: build ## Start a local cluster, run a job in a reservation, and kill the l
 
 test: setup ## Run the tests
 	cargo test --locked --no-fail-fast
+
+chaos: setup ## Inject faults into a working cluster, and check its history (SEED=1 FAULTS=1000; as root for all kinds)
+	CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(or $(FAULTS),1000) cargo test --locked --test chaos promises_hold
+
+sabotage: setup ## Break safeguards in a scratch copy, and check that the tests notice (as root)
+	tests/chaos/sabotage/run $(ARGS)
+
+endurance: setup ## Measure a follower's catching up, and the disk's growth, for half an hour
+	cargo test --locked --release --test chaos -- --ignored --test-threads 1
 
 lint: setup ## Check the format, and run the linters on Rust, shell, Python and the chart
 	@scripts/setup lint
