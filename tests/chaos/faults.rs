@@ -23,6 +23,7 @@ const FRAIL_NODE: &str = NODES[2];
 const CALM_BETWEEN_CLOCK_STEPS: Span = Span::seconds(6);
 const WRITES_IN_A_LULL: u64 = 20;
 const LONGEST_LULL: Span = Span::seconds(10);
+const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy, PartialEq, EnumString, IntoStaticStr, VariantArray)]
@@ -227,6 +228,13 @@ impl<'a> Nemesis<'a> {
                 cluster.host(host).dials.step_clock(self.rng.choice(steps).unwrap());
                 self.clocks_calm_at = Time::NEVER;
             }
+            Kind::StrandLeader => {
+                // The agents go first, for a write in flight would hold up all reads behind it.
+                for others in [[&NODES[..], &LOGINS].concat(), without(&CONTROLLERS, hosts)] {
+                    network::cut(self.faults.len(), &self.apart(hosts, &others, true));
+                    thread::sleep(TIME_TO_COMMIT);
+                }
+            }
             _ => {
                 let cuts = self.cuts(kind, hosts);
                 network::cut(self.faults.len(), &cuts);
@@ -236,19 +244,24 @@ impl<'a> Nemesis<'a> {
 
     fn cuts(&mut self, kind: Kind, hosts: &[&'static str]) -> Vec<Cut> {
         let (reset, outwards) = (self.rng.u8(..3) == 0, self.rng.bool());
-        let addresses = |names: &[&str]| names.iter().map(|name| self.cluster.host(name).address).collect();
-        let cut = |from: &[&str], to: &[&str], reset| Cut { from: addresses(from), to: addresses(to), reset };
-        let apart = |one: &[&str], other: &[&str], reset| vec![cut(one, other, reset), cut(other, one, reset)];
         let rest = without(&self.cluster.names(), hosts);
         match kind {
-            Kind::CutOneWay if outwards => vec![cut(hosts, &rest, false)],
-            Kind::DelayRequests => vec![cut(hosts, &rest, false)],
-            Kind::CutOneWay | Kind::LoseReplies => vec![cut(&rest, hosts, false)],
-            Kind::CutLink => apart(&hosts[..1], &hosts[1..], reset),
-            Kind::IsolateLeader => apart(hosts, &without(&CONTROLLERS, hosts), reset),
-            Kind::StrandLeader => apart(hosts, &rest, true),
-            _ => apart(hosts, &rest, reset),
+            Kind::CutOneWay if outwards => vec![self.cut(hosts, &rest, false)],
+            Kind::DelayRequests => vec![self.cut(hosts, &rest, false)],
+            Kind::CutOneWay | Kind::LoseReplies => vec![self.cut(&rest, hosts, false)],
+            Kind::CutLink => self.apart(&hosts[..1], &hosts[1..], reset),
+            Kind::IsolateLeader => self.apart(hosts, &without(&CONTROLLERS, hosts), reset),
+            _ => self.apart(hosts, &rest, reset),
         }
+    }
+
+    fn cut(&self, from: &[&str], to: &[&str], reset: bool) -> Cut {
+        let addresses = |names: &[&str]| names.iter().map(|name| self.cluster.host(name).address).collect();
+        Cut { from: addresses(from), to: addresses(to), reset }
+    }
+
+    fn apart(&self, one: &[&str], other: &[&str], reset: bool) -> Vec<Cut> {
+        vec![self.cut(one, other, reset), self.cut(other, one, reset)]
     }
 
     fn undo(&mut self, index: usize, kind: Kind) {

@@ -47,5 +47,5 @@ pub fn shell(line: &str) {
 
 /// Unlike `eprintln!`, this is shown also for a test that passes.
 pub fn say(line: &str) {
-    writeln!(io::stderr(), "{line}").unwrap();
+    io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
