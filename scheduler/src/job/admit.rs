@@ -44,12 +44,13 @@ fn fill_defaults(state: &State, job: &mut Job) -> Result<(), Refusal> {
     if let Some(unknown) = spec.partitions.iter().find(|name| config.partition(name).is_none()) {
         return Err(RefusalCode::InvalidPartition.because(format!("invalid partition specified: {unknown}")));
     }
-    let partition = config.partition(&spec.partitions[0]).expect("checked above");
     let shape = &mut spec.shape;
-    let applies = |memory: &Memory| shape.gpus.is_some() || !matches!(memory, Memory::PerGpu(_));
-    shape.memory = shape.memory.or(partition.default_memory.filter(applies)).or(config.default_memory.filter(applies));
-    if shape.gpus.is_some() && shape.cpus_per_task.is_none() {
-        shape.cpus_per_gpu = shape.cpus_per_gpu.or(partition.default_cpus_per_gpu);
+    // Where the job's partitions disagree, the defaults are left to the one that it is placed in.
+    let partitions = spec.partitions.iter().filter_map(|name| config.partition(name));
+    if let Ok(defaults) =
+        partitions.map(|partition| placement::with_defaults(config, partition, shape)).all_equal_value()
+    {
+        (shape.memory, shape.cpus_per_gpu) = defaults;
     }
     shape.required_nodes = shape.required_nodes.drain(..).unique().collect();
     policy::settle_account(state, job)

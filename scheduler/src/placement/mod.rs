@@ -12,7 +12,7 @@ pub use obstacle::Obstacle;
 pub use route::{
     Route, last_start_inside, least_time, requested_limit, reservation_cutoff, time_needed_inside, usable_occurrences,
 };
-pub use sizing::{Sizing, gpu_kind_matches};
+pub use sizing::{Sizing, gpu_kind_matches, with_defaults};
 
 use std::cell::Cell;
 

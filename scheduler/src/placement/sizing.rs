@@ -3,8 +3,8 @@
 use std::array;
 
 use berth_model::{
-    GpuGroup, GpusPer, Job, MAX_GPU_KINDS, MAX_GPUS_PER_NODE, Memory, NodeDef, NodeId, Partition, Resources, Shape,
-    Span, Totals,
+    ClusterConfig, GpuGroup, GpusPer, Job, MAX_GPU_KINDS, MAX_GPUS_PER_NODE, Memory, NodeDef, NodeId, Partition,
+    Resources, Shape, Span, Totals,
 };
 
 use crate::State;
@@ -14,6 +14,8 @@ use crate::timeline::Class;
 #[derive(Clone, Debug)]
 pub struct Sizing<'a> {
     shape: &'a Shape,
+    memory: Option<Memory>,
+    cpus_per_gpu: Option<u32>,
     schedule_memory: bool,
     exclusive: bool,
     pub min_nodes: u32,
@@ -49,6 +51,14 @@ pub fn gpu_kind_matches(wanted: &Option<String>, group: &GpuGroup) -> bool {
     wanted.as_ref().is_none_or(|wanted| group.kind.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(wanted)))
 }
 
+/// The memory and the CPUs for each GPU that a job has in a partition.
+pub fn with_defaults(config: &ClusterConfig, partition: &Partition, shape: &Shape) -> (Option<Memory>, Option<u32>) {
+    let applies = |memory: &Memory| shape.gpus.is_some() || !matches!(memory, Memory::PerGpu(_));
+    let memory = shape.memory.or(partition.default_memory.filter(applies)).or(config.default_memory.filter(applies));
+    let default_cpus = partition.default_cpus_per_gpu.filter(|_| shape.gpus.is_some() && shape.cpus_per_task.is_none());
+    (memory, shape.cpus_per_gpu.or(default_cpus))
+}
+
 impl Need {
     #[inline]
     pub fn fits(&self, room: &Resources) -> bool {
@@ -80,7 +90,8 @@ impl<'a> Sizing<'a> {
         let nodes = (partition.min_nodes, partition.max_nodes.unwrap_or(u32::MAX).min(allowed));
         let most_tasks = state.inventory().most_cpus / job.spec.shape.cpus_per_task.unwrap_or(1).max(1);
         let sizing = Sizing::bounded(state, job, nodes, most_tasks);
-        Sizing { exclusive: sizing.exclusive || partition.whole_nodes, ..sizing }
+        let (memory, cpus_per_gpu) = with_defaults(state.config(), partition, sizing.shape);
+        Sizing { exclusive: sizing.exclusive || partition.whole_nodes, memory, cpus_per_gpu, ..sizing }
     }
 
     fn bounded(state: &State, job: &'a Job, node_bounds: (u32, u32), most_tasks: u32) -> Sizing<'a> {
@@ -112,6 +123,8 @@ impl<'a> Sizing<'a> {
         let gpus = if job_gpus > 0 { bounds(job_gpus, MAX_GPUS_PER_NODE) } else { (0, 0) };
         Sizing {
             shape,
+            memory: shape.memory,
+            cpus_per_gpu: shape.cpus_per_gpu,
             schedule_memory: state.config().agent.schedule_memory,
             exclusive: shape.exclusive || state.config().whole_nodes,
             min_nodes,
@@ -180,7 +193,7 @@ impl<'a> Sizing<'a> {
         let will_do = |group| shape.gpus.as_ref().is_some_and(|(_, wanted)| gpu_kind_matches(&wanted.kind, group));
         let all_memory = capacity.memory_mb as u64;
         let memory = |cpus: u64| match self.memory(1, cpus, gpus) {
-            _ if shape.memory == Some(Memory::PerNode(0)) => all_memory,
+            _ if self.memory == Some(Memory::PerNode(0)) => all_memory,
             Some(asked) => asked,
             None => all_memory.saturating_mul(cpus) / capacity.cpus.max(1) as u64,
         };
@@ -190,7 +203,7 @@ impl<'a> Sizing<'a> {
             gpus: gpus.try_into().ok()?,
             kinds: array::from_fn(|slot| def.gpus.get(slot).is_some_and(will_do).into()),
         };
-        if !self.schedule_memory && !matches!(shape.memory, Some(Memory::PerNode(_))) {
+        if !self.schedule_memory && !matches!(self.memory, Some(Memory::PerNode(_))) {
             need.memory_mb = 0;
         }
         if !need.fits(&capacity) {
@@ -237,12 +250,12 @@ impl<'a> Sizing<'a> {
         let times = |count: u64, each: Option<u32>| count.saturating_mul(each.unwrap_or(0).into());
         let shape = self.shape;
         times(tasks, shape.cpus_per_task.or(Some(1)))
-            .max(times(gpus, shape.cpus_per_gpu))
+            .max(times(gpus, self.cpus_per_gpu))
             .max(times(nodes, shape.min_cpus_per_node))
     }
 
     fn memory(&self, nodes: u64, cpus: u64, gpus: u64) -> Option<u64> {
-        self.shape.memory.map(|memory| match memory {
+        self.memory.map(|memory| match memory {
             Memory::PerNode(each) => nodes.saturating_mul(each),
             Memory::PerCpu(each) => cpus.saturating_mul(each),
             Memory::PerGpu(each) => gpus.saturating_mul(each),

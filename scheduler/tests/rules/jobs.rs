@@ -263,3 +263,16 @@ fn a_job_that_ended_during_an_outage_keeps_its_true_end() {
     let recorded = site.row(id).job.end.clone().unwrap();
     assert_eq!((recorded.at, recorded.exit.code), (end, 1));
 }
+
+#[test]
+fn a_job_in_several_partitions_gets_the_default_memory_of_the_one_it_runs_in() {
+    let mut site = Site::new(
+        "SelectTypeParameters=CR_CPU_Memory;NodeName=n[1-2] CPUs=1 RealMemory=4000;\
+         PartitionName=a Nodes=n1 DefMemPerCPU=100;PartitionName=b Nodes=n2 DefMemPerCPU=200",
+    );
+    let memory = [(); 2].map(|()| {
+        let id = site.submit(job("ada").spec(|spec| spec.partitions = vec!["a".into(), "b".into()]));
+        site.row(id).totals.memory_mb
+    });
+    assert_eq!(memory, [100, 200]);
+}
