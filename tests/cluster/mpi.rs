@@ -4,8 +4,9 @@ use crate::batch_jobs::small;
 use crate::harness::{Cluster, assert_mentions};
 
 const RANKS: &str = "0/4:6@n1 1/4:6@n1 2/4:6@n2 3/4:6@n2";
-/// Keeps the ranks on loopback, and lets root run them.
-const SETTINGS: &str = "UCX_TLS=tcp,self UCX_NET_DEVICES=lo OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self \
+/// Keeps the ranks on this host, and lets root run them. MPICH 4.0 uses shared memory here, because over UCX's TCP its
+/// `MPI_Finalize` sometimes waits for a rank that is already in the last barrier.
+const SETTINGS: &str = "UCX_TLS=sm,self UCX_NET_DEVICES=lo OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self \
     OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1 \
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1";
 
