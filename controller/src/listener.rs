@@ -20,6 +20,8 @@ use crate::{agents, peer, replica::Replica};
 
 /// One more ends the oldest, so that strangers who connect and say nothing cannot keep anyone out.
 const MAX_HANDSHAKES: usize = 1024;
+/// The oldest gets this long first. Otherwise thousands of agents that return at once would only displace each other.
+const HANDSHAKE_GRACE: Duration = Duration::from_secs(2);
 const MAX_AGENT_CONNECTIONS: usize = 100_000;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -32,16 +34,18 @@ struct Door {
 
 pub async fn serve(socket: TcpListener, replica: Arc<Replica>) {
     let door = Arc::new(Door { replica, agents: Semaphore::new(MAX_AGENT_CONNECTIONS), last_complaint: None.into() });
-    let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();
+    let mut handshakes = VecDeque::<(oneshot::Sender<()>, Instant)>::new();
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
-                handshakes.retain(|handshake| !handshake.is_closed());
-                if handshakes.len() == MAX_HANDSHAKES {
-                    handshakes.pop_front();
+                handshakes.retain(|(handshake, _)| !handshake.is_closed());
+                if handshakes.len() == MAX_HANDSHAKES
+                    && let Some((mut oldest, began)) = handshakes.pop_front()
+                {
+                    tokio::time::timeout(HANDSHAKE_GRACE.saturating_sub(began.elapsed()), oldest.closed()).await.ok();
                 }
                 let (handshake, displaced) = oneshot::channel();
-                handshakes.push_back(handshake);
+                handshakes.push_back((handshake, Instant::now()));
                 tokio::spawn(door.clone().admit(stream, from, displaced));
             }
             Err(error) => {

@@ -85,7 +85,9 @@ impl Sessions {
                 _ => {}
             }
         }
-        let heartbeat = SHORTEST_HEARTBEAT * (1 + self.sessions.len() / SESSIONS_PER_STEP) as u32;
+        // Counting the nodes too gives the first agents to return after a failover the patience that the rush needs.
+        let expected = self.sessions.len().max(state.config().nodes.len());
+        let heartbeat = SHORTEST_HEARTBEAT * (1 + expected / SESSIONS_PER_STEP) as u32;
         for id in affected {
             let Some(session) = self.sessions.get_mut(&id) else { continue };
             let node = session.node.map(|node| state.node(node));
