@@ -38,9 +38,10 @@ fn oversized_or_garbled_request_is_refused_and_others_are_served() {
     blocking::send_bytes(&mut garbled, &[0xff; 40]).unwrap();
     assert_eq!(refusal(garbled), RefusalCode::InvalidArgument);
 
-    // Requests that are never finished count against their user's memory.
-    let unfinished = [&(MAX_REQUEST_BYTES as u32).to_be_bytes()[..], &vec![0; 12 << 20]].concat();
-    let mut hoard: Vec<_> = (0..11).map(|_| connect(&cluster)).collect();
+    // Requests that are never finished count against their user's memory. One read can take in the whole rest of a
+    // request, and then its write does not fail, so there are many more than the limit has room for.
+    let unfinished = [&(MAX_REQUEST_BYTES as u32).to_be_bytes()[..], &vec![0; 14 << 20]].concat();
+    let mut hoard: Vec<_> = (0..30).map(|_| connect(&cluster)).collect();
     let refused = hoard.iter_mut().position(|socket| socket.write_all(&unfinished).is_err()).unwrap();
     assert_eq!(refusal(hoard.swap_remove(refused)), RefusalCode::LimitReached);
     drop(hoard);
