@@ -38,7 +38,7 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
 fn output_goes_to_one_file_or_to_one_for_each_task() {
     let cluster = small("--nodes 2");
     cluster.script("task", "echo out$SLURM_PROCID; echo err$SLURM_PROCID >>/dev/stderr");
-    cluster.ok("echo old | tee both task0 >n1; srun -N2 -o both ./task; srun -N2 -o task%t ./task; srun -n2 -o %N -e none ./task");
+    cluster.ok("echo old | tee both task0 >n1; srun -N2 -o both ./task; srun -N2 -o task%t ./task; srun -w n1 -n2 -o %N -e none ./task");
     assert_eq!(cluster.ok("sort both | xargs"), "err0 err1 out0 out1");
     assert_eq!(cluster.ok("cat task0 task1 | xargs"), "out0 err0 out1 err1");
     assert_eq!(cluster.ok("sort n? | xargs"), "out0 out1");
