@@ -11,8 +11,9 @@ use std::{
 
 use actix::ArbiterHandle;
 use anyhow::Context;
-use berth_protocol::{link, now};
-use berth_raft_store::{Command, Lineage, TypeConfig};
+use berth_model::Lineage;
+use berth_protocol::now;
+use berth_raft_store::{Command, TypeConfig};
 use berth_scheduler::Core;
 use openraft::{ServerState, async_runtime::watch::WatchReceiver, metrics::RaftServerMetrics, vote::RaftLeaderId};
 use tokio::{
@@ -20,6 +21,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tracing::{Instrument, field::Empty};
+use uuid::Uuid;
 
 use crate::{
     chronicle::Chronicle,
@@ -37,7 +39,7 @@ const STALL_LIMIT: Duration = Duration::from_secs(10);
 pub struct Tenure {
     pub leader: leader::Handle,
     pub fence: Fence,
-    pub lineage: link::Lineage,
+    pub lineage: Lineage,
 }
 
 pub struct Threads {
@@ -87,11 +89,13 @@ fn fence_of(server: &RaftServerMetrics<TypeConfig>) -> Option<Fence> {
 
 async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs: &Programs) -> anyhow::Result<Tenure> {
     let lineage = loop {
-        let barrier =
-            if replica.store.lineage()?.is_some() { Command::Barrier } else { Command::Found(Lineage::mint()) };
+        let barrier = if replica.store.lineage()?.is_some() {
+            Command::Barrier
+        } else {
+            Command::Found(Lineage::first(Uuid::new_v4()))
+        };
         if replica.write(fence, barrier).await.is_ok() {
-            let Lineage { cluster, epoch } = replica.store.lineage()?.context("the cluster has no id")?;
-            break link::Lineage { cluster, epoch };
+            break replica.store.lineage()?.context("the cluster has no id")?;
         }
         sleep(RETRY_PAUSE).await;
     };

@@ -26,6 +26,19 @@ pub struct RequestId(pub Uuid);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SpoolId(pub Uuid);
 
+/// Which cluster this is, and which life of it: restoring a backup raises the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub cluster: Uuid,
+    pub epoch: u64,
+}
+
+impl Lineage {
+    pub const fn first(cluster: Uuid) -> Lineage {
+        Lineage { cluster, epoch: 1 }
+    }
+}
+
 /// One placement of a job. A job that returns to the queue gets a new number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId {

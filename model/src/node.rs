@@ -34,6 +34,14 @@ pub struct AgentInfo {
     pub started: Time,
 }
 
+impl AgentInfo {
+    /// For an agent that has no host.
+    pub fn simulated(spool: SpoolId, hostname: String) -> AgentInfo {
+        let (address, version, architecture, os) = Default::default();
+        AgentInfo { spool, hostname, address, version, architecture, os, booted: Time::EPOCH, started: Time::EPOCH }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     pub reason: String,

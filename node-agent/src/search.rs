@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use actix::Addr;
 use anyhow::{Context, bail};
-use berth_protocol::link::{Hello, Lineage, VERDICT_TIMEOUT, Verdict, Welcome};
+use berth_model::Lineage;
+use berth_protocol::link::{Hello, VERDICT_TIMEOUT, Verdict, Welcome};
 use berth_protocol::tls::{Connection, Role, Tls};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};

@@ -6,10 +6,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_model::{AgentConfig, Identity, NodeDef, Order, Payload, Refusal, Registration, Report};
+use berth_model::{AgentConfig, Identity, Lineage, NodeDef, Order, Payload, Refusal, Registration, Report};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::Call;
 
@@ -18,13 +17,6 @@ pub const PARTS_IN_FLIGHT: usize = 4;
 
 /// A controller gives its verdict within this time, or is taken to be paused or cut off.
 pub const VERDICT_TIMEOUT: Duration = Duration::from_millis(1500);
-
-/// One life of one cluster. Restoring a backup raises the epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lineage {
-    pub cluster: Uuid,
-    pub epoch: u64,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {

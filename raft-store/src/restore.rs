@@ -7,11 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use berth_model::{Hold, JobId, Record, Time};
+use berth_model::{Hold, JobId, Lineage, Record, Time};
 use openraft::{Membership, vote::RaftLeaderId};
 
 use crate::{
-    CheckpointWriter, Lineage, LogId, LogStore, Member, MemberId, StoreError, StoredMembership, Vote,
+    CheckpointWriter, LogId, LogStore, Member, MemberId, StoreError, StoredMembership, Vote,
     directory::Directory,
     error::Result,
     keys,

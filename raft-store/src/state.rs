@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, ops::ControlFlow, path::Path, sync::Arc};
 
-use berth_model::{Event, Identity, JobSpec, Record, codec};
+use berth_model::{Event, Identity, JobSpec, Lineage, Record, codec};
 use openraft::EntryPayload;
 use rocksdb::{ColumnFamily, DB, FlushOptions, IterateBounds, ReadOptions, WriteBatch};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Command, Entry, Lineage, SnapshotMeta, StoredMembership,
+    Command, Entry, SnapshotMeta, StoredMembership,
     directory::{StateDir, create_private},
     error::{Result, decode},
     history::Retention,

@@ -6,11 +6,11 @@ use std::{
     sync::{Arc, RwLock},
 };
 
-use berth_model::{Archive, ArchiveResult, Job, JobId, Note, Payload, Record, Step, Subject, Time};
+use berth_model::{Archive, ArchiveResult, Job, JobId, Lineage, Note, Payload, Record, Step, Subject, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checkpoint, CheckpointWriter, Lineage, LogStore, MemberId, StateMachine,
+    Checkpoint, CheckpointWriter, LogStore, MemberId, StateMachine,
     directory::Directory,
     error::Result,
     keys,

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use berth_model::Batch;
+use berth_model::{Batch, Lineage};
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -38,13 +38,6 @@ pub struct Member {
     pub address: String,
 }
 
-/// Which cluster this is, and which life of it: restoring a backup raises the epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lineage {
-    pub cluster: Uuid,
-    pub epoch: u64,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Changes nothing. Once it is applied, so is everything before it.
@@ -58,12 +51,6 @@ impl MemberId {
     pub(crate) fn mint() -> MemberId {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         MemberId(high ^ low)
-    }
-}
-
-impl Lineage {
-    pub fn mint() -> Lineage {
-        Lineage { cluster: Uuid::new_v4(), epoch: 1 }
     }
 }
 

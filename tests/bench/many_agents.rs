@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_model::{AgentInfo, NodeDef, Registration, SpoolId, Time};
+use berth_model::{AgentInfo, NodeDef, Registration, SpoolId};
 use berth_protocol::certificates::role_directory;
 use berth_protocol::link::{FromLeader, Hello, ToLeader, VERDICT_TIMEOUT, Verdict, Welcome};
 use berth_protocol::tls::{Connection, Role, Tls};
@@ -71,16 +71,7 @@ pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
 impl Fleet {
     /// It asks the controllers in turn, where a real agent asks them at once: this process has sockets for no more.
     async fn agent(self: Arc<Fleet>, number: usize) {
-        let info = AgentInfo {
-            spool: SpoolId(uuid::Uuid::new_v4()),
-            hostname: format!("sim{number}"),
-            address: String::new(),
-            version: String::new(),
-            architecture: String::new(),
-            os: String::new(),
-            booted: Time::EPOCH,
-            started: Time::EPOCH,
-        };
+        let info = AgentInfo::simulated(SpoolId(uuid::Uuid::new_v4()), format!("sim{number}"));
         let registration = Registration { detected: NodeDef::new(&info.hostname, 128, 1), info, reports: Vec::new() };
         let (hello, mut searching_since) = (Hello { lineage: None, registration: Some(registration) }, Instant::now());
         for address in self.controllers.iter().cycle().skip(number % self.controllers.len()) {

@@ -8,10 +8,10 @@ pub use quota::Quotas;
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use berth_model::{Archive, Order, Refusal, RefusalCode, codec};
+use berth_model::{Archive, Lineage, Order, Refusal, RefusalCode, codec};
 use berth_protocol::{
     frame::FrameError,
-    link::{FromLeader, Hello, Lineage, PARTS_IN_FLIGHT, StreamId, ToLeader, VERDICT_TIMEOUT, Verdict, Welcome},
+    link::{FromLeader, Hello, PARTS_IN_FLIGHT, StreamId, ToLeader, VERDICT_TIMEOUT, Verdict, Welcome},
     tls::{Connection, Reader, Writer},
 };
 use openraft::async_runtime::watch::WatchReceiver;

@@ -20,8 +20,8 @@ use std::{
 };
 
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, ArbiterHandle, AsyncContext, Context, SpawnHandle, fut};
-use berth_model::{Batch, Identity, Query, Refusal, Reply, Request, Time};
-use berth_protocol::{link::Lineage, telemetry};
+use berth_model::{Batch, Identity, Lineage, Query, Refusal, Reply, Request, Time};
+use berth_protocol::telemetry;
 use berth_raft_store::Command;
 use berth_scheduler::{Core, Effect, View};
 use tokio::{

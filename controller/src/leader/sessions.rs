@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use berth_model::{Batch, Event, NodeId, Order, Record};
-use berth_protocol::link::{Lineage, Welcome};
+use berth_model::{Batch, Event, Lineage, NodeId, Order, Record};
+use berth_protocol::link::Welcome;
 use berth_scheduler::State;
 use tokio::sync::mpsc;
 

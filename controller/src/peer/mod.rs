@@ -6,9 +6,9 @@ mod server;
 pub use client::Network;
 pub use server::{answer_petition, serve};
 
-use berth_model::{Time, codec};
+use berth_model::{Lineage, Time, codec};
 use berth_protocol::frame::FrameError;
-use berth_raft_store::{Lineage, LogId, Member, MemberId, SnapshotMeta, TypeConfig, Vote};
+use berth_raft_store::{LogId, Member, MemberId, SnapshotMeta, TypeConfig, Vote};
 use bytes::Bytes;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use berth_model::Lineage;
 use berth_protocol::{frame::FrameError, now, tls::Connection};
-use berth_raft_store::{CheckpointWriter, Lineage, Snapshot, Vote};
+use berth_raft_store::{CheckpointWriter, Snapshot, Vote};
 use tokio::{task::block_in_place, time::timeout};
 
 use super::{PeerRequest, PeerResponse, Petition, RaftRequest};

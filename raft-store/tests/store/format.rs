@@ -7,7 +7,7 @@
 use std::{env, fs, path::Path, sync::Arc};
 
 use berth_model::{text::conf, *};
-use berth_raft_store::{Command, Entry, FORMAT_VERSION, Lineage, MemberId, Vote};
+use berth_raft_store::{Command, Entry, FORMAT_VERSION, MemberId, Vote};
 use uuid::Uuid;
 
 use crate::{replica::Replica, samples::*};

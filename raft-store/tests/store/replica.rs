@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use berth_model::{Event, Record};
+use berth_model::{Event, Lineage, Record};
 use berth_raft_store::*;
 use openraft::{
     RaftSnapshotBuilder, StorageHelper,
@@ -32,7 +32,7 @@ impl Replica {
         let mut replica = Replica::empty().await;
         replica.log.save_vote(&Vote::new_committed(1, MemberId(1))).await.unwrap();
         replica.commit_entry(first_entry()).await;
-        replica.commit_entry(entry(1, Command::Found(Lineage::mint()))).await;
+        replica.commit_entry(entry(1, Command::Found(Lineage::first(uuid::Uuid::new_v4())))).await;
         replica
     }
 

@@ -1,6 +1,6 @@
 //! Snapshots between members, and backups.
 
-use berth_model::{Archive, Counters, Event, Hold, Job, JobId, Payload, Record};
+use berth_model::{Archive, Counters, Event, Hold, Job, JobId, Lineage, Payload, Record};
 use berth_raft_store::*;
 use bytes::Bytes;
 use openraft::storage::RaftStateMachine;

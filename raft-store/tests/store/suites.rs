@@ -2,7 +2,7 @@
 
 use std::io;
 
-use berth_model::{Event, JobId, Key, Record};
+use berth_model::{Event, JobId, Key, Lineage, Record};
 use berth_raft_store::*;
 use openraft::{
     StorageError,
@@ -14,7 +14,7 @@ use crate::samples::*;
 
 struct Builder;
 
-const LINEAGE: Lineage = Lineage { cluster: uuid::Uuid::from_u128(7), epoch: 1 };
+const LINEAGE: Lineage = Lineage::first(uuid::Uuid::from_u128(7));
 
 impl StoreBuilder<TypeConfig, LogStore, StateMachine, TempDir> for Builder {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<TypeConfig>> {
@@ -32,7 +32,7 @@ impl ApplicationStoreBuilder<TypeConfig, LogStore, StateMachine, TempDir> for Bu
         let commands = [
             Command::Found(LINEAGE),
             batch([put(pending(1, 10)), put(pending(2, 10)), put(pending(3, 10))]),
-            Command::Found(Lineage::mint()),
+            Command::Found(Lineage::first(uuid::Uuid::new_v4())),
             batch([put(finished(1, 10, 100)), put(pending(3, 11))]),
             batch([Event::Remove(Key::Job(JobId(1))), put(finished(2, 10, 200))]),
             Command::Barrier,

@@ -55,16 +55,7 @@ impl Agents {
         self.advance(now);
         let spool = (node.id, AttemptId { job: JobId(0), number: 0 })
             ..=(node.id, AttemptId { job: JobId(u64::MAX), number: 0 });
-        let info = AgentInfo {
-            spool: SpoolId(uuid::Uuid::from_u128(node.id.0.into())),
-            hostname: node.def.name.clone(),
-            address: String::new(),
-            version: String::new(),
-            architecture: String::new(),
-            os: String::new(),
-            booted: Time::EPOCH,
-            started: Time::EPOCH,
-        };
+        let info = AgentInfo::simulated(SpoolId(uuid::Uuid::from_u128(node.id.0.into())), node.def.name.clone());
         let reports = self.attempts.range(spool).map(|(_, attempt)| Report { sent: now, ..attempt.report.clone() });
         Registration { detected: node.def.clone(), info, reports: reports.collect() }
     }
