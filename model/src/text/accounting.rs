@@ -123,7 +123,9 @@ fn parse_value(key: Key, op: Op, text: &str) -> TextResult<Vec<Setting>> {
             text.parse().map_err(|_| TextError::expected(text, "cancel, requeue or cluster"))?,
         )),
         Key::GraceTime if text.contains(':') => Setting::GraceTime(time::parse_duration(text)?),
-        Key::GraceTime => Setting::GraceTime(Span::seconds(if cleared { 0 } else { parse_number(text)? })),
+        Key::GraceTime => {
+            Setting::GraceTime(Span::seconds(if cleared { 0 } else { parse_number::<u32>(text)?.into() }))
+        }
         Key::Count(scope, measure) => limit(scope, measure, text)?,
         Key::Tres(scope) if cleared => return TRES.iter().map(|(_, measure)| limit(scope, *measure, "")).collect(),
         Key::Tres(scope) => {

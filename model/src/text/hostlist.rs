@@ -123,17 +123,3 @@ pub fn compress_counts(counts: impl IntoIterator<Item = u32>) -> String {
     let runs = counts.into_iter().dedup_with_count();
     runs.map(|(times, count)| if times == 1 { count.to_string() } else { format!("{count}(x{times})") }).join(",")
 }
-
-pub fn expand_counts(text: &str) -> TextResult<Vec<u32>> {
-    let mut counts = Vec::new();
-    for run in text.split(',') {
-        let (count, times) = run.strip_suffix(')').and_then(|run| run.split_once("(x")).unwrap_or((run, "1"));
-        match (digits(count), digits::<usize>(times)) {
-            (Some(count), Some(times)) if times <= MAX_HOSTS - counts.len() => {
-                counts.resize(counts.len() + times, count)
-            }
-            _ => return Err(TextError::expected(text, "a list of counts such as 4(x2),3")),
-        }
-    }
-    Ok(counts)
-}

@@ -10,6 +10,8 @@ pub mod pairs;
 pub mod reservation;
 pub mod resources;
 pub mod signal;
+#[cfg(test)]
+mod tests;
 pub mod time;
 
 use std::borrow::Cow;
@@ -82,9 +84,6 @@ fn strip_prefix_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     let (head, rest) = text.split_at_checked(prefix.len())?;
     head.eq_ignore_ascii_case(prefix).then_some(rest)
 }
-
-#[cfg(test)]
-mod tests;
 
 /// The numbered lines of a file, whichever line ends it has, and without byte-order marks.
 pub fn saved_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {

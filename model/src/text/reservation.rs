@@ -148,7 +148,7 @@ fn apply(edit: &mut ReservationEdit, key: Key, pair: &Pair, now: Time, zone: &Ti
         Key::Licenses => edit.licenses.get_or_insert_default().extend(parse_licenses(value)?),
         Key::Features => edit.features = Some(given.map(str::parse).transpose()?),
         Key::Partition => edit.partition = Some(given.map(String::from)),
-        Key::Access(list) => edit.access.push(parse_access(list, pair.op, value)?),
+        Key::Access(list) => edit.access.extend(parse_access(list, pair.op, value)?),
         Key::MaxStartDelay => {
             edit.max_start_delay = Some(given.map(time::parse_duration).transpose()?.filter(|&span| span > Span::ZERO));
         }
@@ -214,10 +214,25 @@ fn apply_tres(edit: &mut ReservationEdit, list: &str, per_node: bool) -> TextRes
     Ok(())
 }
 
-fn parse_access(list: AccessKind, op: Op, value: &str) -> TextResult<AccessEdit> {
-    let Ok(deny) = comma_list(value).map(|name| name.starts_with('-')).dedup().at_most_one() else {
-        return Err(TextError::expected(value, "one kind of list; put \"-\" before every name, or before none"));
+/// Plain names replace the list. Signed names change it: `+` lets in and `-` keeps out, whichever kind of list it is.
+fn parse_access(list: AccessKind, op: Op, value: &str) -> TextResult<Vec<AccessEdit>> {
+    let edit = |op, deny, names: Vec<&str>| AccessEdit {
+        list,
+        op,
+        deny,
+        names: names.into_iter().unique().map(String::from).collect(),
     };
-    let names = comma_list(value).map(|name| name.strip_prefix(['-', '+']).unwrap_or(name).into()).unique().collect();
-    Ok(AccessEdit { list, op, deny: deny.unwrap_or(false), names })
+    let [plus, minus] =
+        ['+', '-'].map(|sign| comma_list(value).filter_map(|name| name.strip_prefix(sign)).collect_vec());
+    match plus.len() + minus.len() {
+        0 => Ok(vec![edit(op, false, comma_list(value).collect())]),
+        signed if signed == comma_list(value).count() => {
+            let op = if op == Op::Set { Op::Add } else { op };
+            Ok([edit(op, false, plus), edit(op, true, minus)]
+                .into_iter()
+                .filter(|edit| !edit.names.is_empty())
+                .collect())
+        }
+        _ => Err(TextError::expected(value, "one kind of list; put \"+\" or \"-\" before every name, or before none")),
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::finding::{Finding, Place};
 use super::key::{Key, apply_all};
 use super::lines::Line;
-use super::value::{hosts, optional, store};
+use super::value::{absolute_path, hosts, optional, store};
 use crate::NodeDef;
 
 #[derive(Default)]
@@ -21,11 +21,15 @@ const KEYS: &[Key<Devices>] = &[
     Key::used("NodeName", |d, v| store(&mut d.nodes, hosts(v).map(Some))),
     Key::used("Name", |d, v| store(&mut d.resource, Ok(v.to_lowercase()))),
     Key::used("Type", |d, v| store(&mut d.kind, Ok(optional(v)))),
-    Key::used("File Files", |d, v| store(&mut d.files, hosts(v))),
+    Key::used("File Files", |d, v| store(&mut d.files, device_files(v))),
     Key::not_needed("Count Flags", "the node's Gres= gives the count"),
     Key::unsupported("Cores CPUs Links", "GPUs are chosen without regard to CPUs or to each other"),
     Key::unsupported("AutoDetect MultipleFiles", "only a device that File= names is kept from other jobs"),
 ];
+
+fn device_files(text: &str) -> Result<Vec<String>, String> {
+    hosts(text)?.iter().filter_map(|file| absolute_path(file).transpose()).collect()
+}
 
 pub(super) fn assign_files(lines: &[Line], nodes: &mut [NodeDef], findings: &mut Vec<Finding>) {
     let mut entries: Vec<(&Place, Devices)> = Vec::new();
@@ -53,7 +57,12 @@ pub(super) fn assign_files(lines: &[Line], nodes: &mut [NodeDef], findings: &mut
                     let why = format!("node {} has more GPUs in its Gres= than device files of their type", node.name);
                     return findings.push(place.refuses("File", why));
                 };
-                node.gpu_files.push(unused.remove(found).1.clone());
+                let file = unused.remove(found).1;
+                if node.gpu_files.contains(file) {
+                    return findings
+                        .push(place.refuses("File", format!("{file:?} is given for two GPUs of node {}", node.name)));
+                }
+                node.gpu_files.push(file.clone());
             }
         }
     }

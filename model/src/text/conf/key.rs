@@ -21,6 +21,20 @@ enum Rule<T> {
     Unsupported { instead: &'static str, restricts: bool },
 }
 
+// Deriving these would ask the same of `T`.
+impl<T> Copy for Key<T> {}
+impl<T> Clone for Key<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Rule<T> {}
+impl<T> Clone for Rule<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 /// Values with which a key of a missing feature asks for nothing. So does a plug-in named `none`.
 const SWITCHED_OFF: [&str; 9] = ["", "0", "-1", "no", "off", "none", "n/a", "unlimited", "infinite"];
 

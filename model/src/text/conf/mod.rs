@@ -1,5 +1,6 @@
 //! Reads `slurm.conf`, the files that it includes, and the `gres.conf` beside it.
 
+mod absent;
 mod finding;
 mod gres;
 mod key;
@@ -112,14 +113,14 @@ fn lines_of(path: &Path, read_file: ReadFile<'_>, required: bool, findings: &mut
 
 fn apply_settings(line: &Line, kinds: &[&str], settings: &mut Settings, findings: &mut Vec<Finding>) {
     // Left as unknown keys, a misspelt or broken definition would silently lose its nodes or its access rules.
-    let first = &line.pairs[0].0;
+    let (first, keys) = (&line.pairs[0].0, [settings::KEYS, absent::KEYS].concat());
     let stray = |(key, _): &&(String, String)| key::knows(nodes::KEYS, key) || key::knows(partitions::KEYS, key);
     if let Some(kind) = pairs::closest(first, kinds.iter().copied()) {
         findings.push(line.place.refuses(first, format!("unknown key; did you mean {kind}?")));
-    } else if let Some((key, _)) = line.pairs.iter().filter(stray).find(|(key, _)| !key::knows(settings::KEYS, key)) {
+    } else if let Some((key, _)) = line.pairs.iter().filter(stray).find(|(key, _)| !key::knows(&keys, key)) {
         let why = "it belongs on a line that starts with NodeName= or PartitionName=; a backslash continues a line";
         findings.push(line.place.refuses(key, why));
     } else {
-        key::apply_all(settings::KEYS, settings, &line.place, &line.pairs, findings);
+        key::apply_all(&keys, settings, &line.place, &line.pairs, findings);
     }
 }

@@ -33,9 +33,9 @@ pub(super) const KEYS: &[Key<Partition>] = &[
     Key::used("RootOnly", |p, v| store(&mut p.root_only, yes_or_no(v))),
     Key::used("DisableRootJobs", |p, v| store(&mut p.disable_root_jobs, yes_or_no(v))),
     Key::used("AllowGroups", |p, v| store(&mut p.groups, Ok(allow(v)))),
-    Key::used("AllowAccounts", |p, v| store(&mut p.accounts, Ok(allow(&v.to_lowercase())))),
+    Key::used("AllowAccounts", |p, v| allow_unless_denied(&mut p.accounts, v)),
     Key::used("DenyAccounts", |p, v| deny(&mut p.accounts, v)),
-    Key::used("AllowQos", |p, v| store(&mut p.qos_access, Ok(allow(&v.to_lowercase())))),
+    Key::used("AllowQos", |p, v| allow_unless_denied(&mut p.qos_access, v)),
     Key::used("DenyQos", |p, v| deny(&mut p.qos_access, v)),
     Key::used("PriorityTier", |p, v| store(&mut p.priority_tier, number(v))),
     Key::used("PriorityJobFactor", |p, v| store(&mut p.priority_job_factor, number(v))),
@@ -112,6 +112,14 @@ fn oversubscribe(partition: &mut Partition, text: &str) -> Applied {
 fn allow(text: &str) -> AccessList {
     let names: Vec<String> = words(text).map(String::from).collect();
     if names.is_empty() || has_word(text, "ALL") { AccessList::Unset } else { AccessList::Allow(names) }
+}
+
+/// `ALL` leaves a deny list in force.
+fn allow_unless_denied(list: &mut AccessList, text: &str) -> Result<(), String> {
+    match (&list, allow(&text.to_lowercase())) {
+        (AccessList::Deny(_), AccessList::Unset) => Ok(()),
+        (_, allowed) => store(list, Ok(allowed)),
+    }
 }
 
 /// Beside an allow list, it takes names off that list.

@@ -1,13 +1,14 @@
-//! The keys that apply to the whole cluster.
+//! The keys that apply to the whole cluster, and that Berth uses.
 
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 
+use super::absent::TUNING;
 use super::finding::Verdict;
 use super::key::{Applied, Key, is_switched_off, unsupported};
 use super::policy;
 use super::value::{
-    duration, has_word, name, number, optional, positive, program, seconds, store, store_memory, words, yes_or_no,
+    absolute_path, duration, has_word, name, number, optional, positive, seconds, store, store_memory, words, yes_or_no,
 };
 use crate::text::resources::parse_licenses;
 use crate::text::time::parse_minutes;
@@ -18,11 +19,6 @@ pub(super) struct Settings {
     /// What partitions start from.
     pub partition: Partition,
 }
-
-const PLUMBING: &str = "Slurm's own plumbing";
-const DAEMON_FLAG: &str = "addresses, directories and logs are flags of the daemons";
-const DATABASE: &str = "the controllers keep the history themselves";
-const TUNING: &str = "Berth has no such timer or table to tune";
 
 pub(super) const KEYS: &[Key<Settings>] = &[
     Key::used("ClusterName", |s: &mut Settings, v| store(&mut s.config.cluster_name, name(v).map(str::to_lowercase)))
@@ -88,8 +84,8 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         .shown(|c| u8::from(c.job_requeue).to_string()),
     Key::used("MaxBatchRequeue", |s: &mut Settings, v| store(&mut s.config.max_requeues, number(v)))
         .shown(|c| c.max_requeues.to_string()),
-    Key::used("DependencyParameters", |s: &mut Settings, v| {
-        store(&mut s.config.kill_invalid_dependents, Ok(has_word(v, "kill_invalid_depend")))
+    Key::judged("DependencyParameters", |s: &mut Settings, v| {
+        one_flag(&mut s.config.kill_invalid_dependents, "kill_invalid_depend", v)
     })
     .shown(|c| listed(c.kill_invalid_dependents.then_some("kill_invalid_depend"))),
     Key::judged("SchedulerType", |_: &mut Settings, v| match v.to_ascii_lowercase().as_str() {
@@ -100,7 +96,7 @@ pub(super) const KEYS: &[Key<Settings>] = &[
     Key::judged("SchedulerParameters", scheduler_parameters).shown(|c| format!("bf_max_job_test={}", c.plan_depth)),
     Key::used("CompleteWait", |s: &mut Settings, v| store(&mut s.config.complete_wait, seconds(v)))
         .shown(|c| in_seconds(c.complete_wait)),
-    Key::used("MailProg", |s: &mut Settings, v| store(&mut s.config.mail_program, program(v)))
+    Key::used("MailProg", |s: &mut Settings, v| store(&mut s.config.mail_program, absolute_path(v)))
         .shown(|c| listed(&c.mail_program)),
     Key::judged("MpiDefault", |s: &mut Settings, v| {
         if !is_switched_off(v) && !v.eq_ignore_ascii_case("pmi2") {
@@ -117,18 +113,18 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         store(&mut s.config.reservation_overrun, parse_minutes(v).map_err(|error| error.0))
     })
     .shown(|c| in_minutes(c.reservation_overrun)),
-    Key::used("ResvProlog", |s: &mut Settings, v| store(&mut s.config.reservation_prolog, program(v)))
+    Key::used("ResvProlog", |s: &mut Settings, v| store(&mut s.config.reservation_prolog, absolute_path(v)))
         .shown(|c| listed(&c.reservation_prolog)),
-    Key::used("ResvEpilog", |s: &mut Settings, v| store(&mut s.config.reservation_epilog, program(v)))
+    Key::used("ResvEpilog", |s: &mut Settings, v| store(&mut s.config.reservation_epilog, absolute_path(v)))
         .shown(|c| listed(&c.reservation_epilog)),
     // Compute hosts
     Key::used("Prolog", |s: &mut Settings, v| add_hook(&mut s.config.agent.prolog, v))
         .shown(|c| listed(&c.agent.prolog)),
     Key::used("Epilog", |s: &mut Settings, v| add_hook(&mut s.config.agent.epilog, v))
         .shown(|c| listed(&c.agent.epilog)),
-    Key::used("TaskProlog", |s: &mut Settings, v| store(&mut s.config.agent.task_prolog, program(v)))
+    Key::used("TaskProlog", |s: &mut Settings, v| store(&mut s.config.agent.task_prolog, absolute_path(v)))
         .shown(|c| listed(&c.agent.task_prolog)),
-    Key::used("TaskEpilog", |s: &mut Settings, v| store(&mut s.config.agent.task_epilog, program(v)))
+    Key::used("TaskEpilog", |s: &mut Settings, v| store(&mut s.config.agent.task_epilog, absolute_path(v)))
         .shown(|c| listed(&c.agent.task_epilog)),
     Key::used("PrologEpilogTimeout", |s: &mut Settings, v| {
         store(&mut s.config.agent.hook_timeout, seconds(v).map(zero_is_never))
@@ -142,8 +138,10 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         .shown(|c| in_seconds(c.agent.kill_wait)),
     Key::used("UnkillableStepTimeout", |s: &mut Settings, v| store(&mut s.config.agent.unkillable_timeout, seconds(v)))
         .shown(|c| in_seconds(c.agent.unkillable_timeout)),
-    Key::used("HealthCheckProgram", |s: &mut Settings, v| store(&mut s.config.agent.health_check_program, program(v)))
-        .shown(|c| listed(&c.agent.health_check_program)),
+    Key::used("HealthCheckProgram", |s: &mut Settings, v| {
+        store(&mut s.config.agent.health_check_program, absolute_path(v))
+    })
+    .shown(|c| listed(&c.agent.health_check_program)),
     Key::used("HealthCheckInterval", |s: &mut Settings, v| {
         store(&mut s.config.agent.health_check_interval, seconds(v))
     })
@@ -159,8 +157,8 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         store(&mut s.config.return_to_service, level.ok_or_else(|| format!("{v:?} is none of 0, 1 and 2")))
     })
     .shown(|c| c.return_to_service.to_string()),
-    Key::used("SlurmdParameters", |s: &mut Settings, v| {
-        store(&mut s.config.agent.pretend_resources, Ok(has_word(v, "config_overrides")))
+    Key::judged("SlurmdParameters", |s: &mut Settings, v| {
+        one_flag(&mut s.config.agent.pretend_resources, "config_overrides", v)
     })
     .shown(|c| listed(c.agent.pretend_resources.then_some("config_overrides"))),
     Key::judged("FastSchedule", |s, v| {
@@ -212,91 +210,13 @@ pub(super) const KEYS: &[Key<Settings>] = &[
         .shown(|c| c.policy.preempt_mode.to_string()),
     Key::restricting("PreemptExemptTime", "a job can be preempted as soon as it starts"),
     Key::unsupported("PreemptParameters", "the jobs of lowest priority are preempted first"),
-    Key::used("JobSubmitProgram", |s: &mut Settings, v| store(&mut s.config.policy.submit_program, program(v)))
+    Key::used("JobSubmitProgram", |s: &mut Settings, v| store(&mut s.config.policy.submit_program, absolute_path(v)))
         .shown(|c| listed(&c.policy.submit_program)),
     Key::used("JobSubmitTimeout", |s: &mut Settings, v| {
         store(&mut s.config.policy.submit_timeout, positive(v).map(|count| Span::seconds(count.into())))
     })
     .shown(|c| in_seconds(c.policy.submit_timeout)),
     Key::restricting("JobSubmitPlugins", "only JobSubmitProgram filters submissions"),
-    // What Berth lacks
-    Key::restricting("UsePAM", "jobs start without PAM's checks and limits"),
-    Key::restricting("MCSPlugin", "nodes and listings are not divided by security label"),
-    Key::restricting("JobContainerType NamespaceType", "jobs share the host's /tmp"),
-    Key::restricting("VSizeFactor", "virtual memory is not limited"),
-    Key::unsupported("CliFilterPlugins PlugStackConfig PrEpParameters", "Slurm's plug-ins are not loaded"),
-    Key::unsupported("PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin", "no site factor"),
-    Key::unsupported("PrologSlurmctld EpilogSlurmctld SrunProlog SrunEpilog", "the program is not run"),
-    Key::unsupported("UnkillableStepProgram SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", "the program is not run"),
-    Key::unsupported("PrologTimeout EpilogTimeout", "PrologEpilogTimeout applies to both"),
-    Key::unsupported("OverTimeLimit", "jobs end at their limit"),
-    Key::unsupported("JobFileAppend", "output files are truncated unless a job gives --open-mode=append"),
-    Key::unsupported("KillOnBadExit WaitTime", "a step's other tasks go on unless srun is told otherwise"),
-    Key::unsupported("RequeueExit RequeueExitHold", "no exit code requeues a job"),
-    Key::unsupported("MailDomain", "mail goes to the bare user name"),
-    Key::unsupported("TopologyPlugin TopologyParam", "placement does not consider the network"),
-    Key::unsupported("FederationParameters", "clusters are not federated"),
-    Key::unsupported("BurstBufferType", "there are no burst buffers"),
-    Key::unsupported("ScronParameters", "there is no scrontab"),
-    Key::unsupported("NodeFeaturesPlugins RebootProgram", "nodes are not rebooted"),
-    Key::unsupported("AuthAltTypes AuthAltParameters", "there is no REST daemon and no JWT"),
-    Key::unsupported("AllowSpecResourcesUsage", "jobs never get a node's reserved cores"),
-    Key::unsupported(
-        "PropagateResourceLimits PropagateResourceLimitsExcept PropagatePrioProcess",
-        "jobs get the agent's resource limits and nice value",
-    ),
-    Key::unsupported(
-        "SuspendProgram SuspendRate SuspendTime SuspendTimeout SuspendExcNodes SuspendExcParts SuspendExcStates \
-         ResumeProgram ResumeFailProgram ResumeRate ResumeTimeout PowerPlugin PowerParameters CpuFreqDef \
-         CpuFreqGovernors GpuFreqDef",
-        "power is not managed",
-    ),
-    Key::unsupported(
-        "AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType AcctGatherInfinibandType \
-         AcctGatherProfileType ExtSensorsType",
-        "only CPU time and peak memory are recorded",
-    ),
-    // What Berth does its own way
-    Key::not_needed(
-        "SlurmctldHost SlurmctldAddr SlurmctldPort SlurmdPort ControlMachine ControlAddr BackupController BackupAddr \
-         StateSaveLocation SlurmdSpoolDir SlurmctldPidFile SlurmdPidFile SlurmctldLogFile SlurmdLogFile \
-         SlurmSchedLogFile SlurmSchedLogLevel SlurmctldDebug SlurmdDebug SlurmctldSyslogDebug SlurmdSyslogDebug \
-         DebugFlags LogTimeFormat SlurmdUser SrunPortRange",
-        DAEMON_FLAG,
-    ),
-    Key::not_needed(
-        "AuthType AuthInfo CredType CryptoType JobCredentialPrivateKey JobCredentialPublicCertificate TLSType \
-         TLSParameters CertmgrType CertmgrParameters HashPlugin",
-        "the daemons use mutual TLS",
-    ),
-    Key::not_needed(
-        "AccountingStorageType AccountingStorageHost AccountingStorageBackupHost AccountingStorageExternalHost \
-         AccountingStoragePort AccountingStorageUser AccountingStoragePass AccountingStorageLoc \
-         AccountingStorageParameters AccountingStorageTRES AccountingStoreFlags AccountingStoreJobComment \
-         JobCompType JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompUser JobAcctGatherType \
-         JobAcctGatherFrequency JobAcctGatherParams DefaultStorageHost DefaultStorageLoc DefaultStoragePass \
-         DefaultStoragePort DefaultStorageType DefaultStorageUser MaxDBDMsgs TrackWCKey",
-        DATABASE,
-    ),
-    Key::not_needed("ProctrackType TaskPlugin TaskPluginParam PrologFlags", "agents contain and prepare every job"),
-    Key::not_needed(
-        "SlurmctldTimeout MessageTimeout TCPTimeout BatchStartTimeout EioTimeout EpilogMsgTime GetEnvTimeout \
-         GroupUpdateForce GroupUpdateTime InactiveLimit KeepAliveTime MaxJobId MaxStepCount MaxTasksPerNode TreeWidth \
-         SchedulerTimeSlice AcctGatherNodeFreq ExtSensorsFreq",
-        TUNING,
-    ),
-    Key::not_needed(
-        "SwitchType SwitchParameters PluginDir LaunchType LaunchParameters InteractiveStepOptions MpiParams \
-         CommunicationParameters SlurmctldParameters SlurmctldPlugstack SlurmdPlugstack RoutePlugin ReconfigFlags \
-         BcastExclude BcastParameters SbcastParameters CoreSpecPlugin MCSParameters PrEpPlugins TmpFS X11Parameters \
-         DataParserParameters",
-        PLUMBING,
-    ),
-    Key::not_needed(
-        "CacheGroups CheckpointType JobCheckpointDir SchedulerPort SchedulerAuth SchedulerRootFilter ChosLoc Layouts \
-         MemLimitEnforce MsgAggregationParams SallocDefaultCommand",
-        "retired from Slurm",
-    ),
 ];
 
 fn time_zone(text: &str) -> Result<String, String> {
@@ -343,21 +263,34 @@ fn select_parameters(settings: &mut Settings, text: &str) -> Applied {
 }
 
 fn scheduler_parameters(settings: &mut Settings, text: &str) -> Applied {
-    let mut verdict = Verdict::NotNeeded(TUNING);
+    const NOT_TUNING: &str = "max_array_tasks,max_script_size,max_submit_line_size,nohold_on_prolog_fail,\
+                              requeue_on_resume_failure,assoc_limit_stop,default_gbytes,no_env_cache,enable_user_top";
+    let (mut verdict, mut lacking) = (Verdict::NotNeeded(TUNING), None);
     for word in words(&text.to_ascii_lowercase()) {
         match word.split_once('=').unwrap_or((word, "")) {
             ("bf_max_job_test" | "max_job_bf", depth) => settings.config.plan_depth = positive(depth)?,
             ("kill_invalid_depend", _) => settings.config.kill_invalid_dependents = true,
-            _ => continue,
+            (name, _) => {
+                lacking = lacking
+                    .or_else(|| has_word(NOT_TUNING, name).then(|| unsupported(&format!("{name} has no effect"))));
+                continue;
+            }
         }
         verdict = Verdict::Used;
     }
-    Ok(verdict)
+    Ok(lacking.unwrap_or(verdict))
+}
+
+/// A list of parameters of which Berth has one. An older key may have set the same flag.
+fn one_flag(flag: &mut bool, name: &str, text: &str) -> Applied {
+    *flag |= has_word(text, name);
+    let other = words(text).find(|word| !word.eq_ignore_ascii_case(name));
+    Ok(other.map_or(Verdict::Used, |word| unsupported(&format!("{word} has no effect"))))
 }
 
 /// Several lines name several hooks.
 fn add_hook(hooks: &mut Vec<String>, text: &str) -> Result<(), String> {
-    let hook = program(text)?.filter(|hook| !hooks.contains(hook));
+    let hook = absolute_path(text)?.filter(|hook| !hooks.contains(hook));
     hooks.extend(hook);
     Ok(())
 }

@@ -151,6 +151,37 @@ fn includes_and_gres_conf_are_found_beside_the_file() {
     assert!(nodes[2].gpu_files.is_empty());
 }
 
+const GRES: &str =
+    "NodeName=g1 Name=gpu Type=t4 File=/dev/nvidia[0-1] Cores=0-3\nName=gpu File=/dev/a,/dev/b # others\n";
+
+fn gpu_files(gres: &str) -> Result<Vec<Vec<String>>, String> {
+    let loaded = load_files(&[("slurm.conf", "NodeName=g[1-2] Gres=gpu:t4:2"), ("gres.conf", gres)]);
+    Ok(loaded.map_err(|error| error.to_string())?.config.nodes.into_iter().map(|node| node.gpu_files).collect())
+}
+
+#[test]
+fn each_gpu_needs_a_device_file_of_its_own() {
+    assert_eq!(gpu_files(GRES).unwrap(), [["/dev/nvidia0", "/dev/nvidia1"], ["/dev/a", "/dev/b"]]);
+    assert!(gpu_files(&GRES.replace("/dev/b", "/dev/a")).unwrap_err().contains("for two GPUs of node g2"));
+    assert!(gpu_files(&GRES.replace("/dev/b", "b")).unwrap_err().contains("not an absolute path"));
+}
+
+#[test]
+fn allowing_all_keeps_a_deny_list_in_either_order() {
+    for keys in ["DenyAccounts=a AllowAccounts=ALL", "AllowAccounts=ALL DenyAccounts=a"] {
+        let site = config(&format!("NodeName=n1\nPartitionName=p {keys}"));
+        assert_eq!(site.partitions[0].accounts, AccessList::Deny(vec!["a".into()]));
+    }
+}
+
+#[test]
+fn parameters_without_effect_are_reported() {
+    let text = "NodeName=n1\nSchedulerParameters=max_array_tasks=9,kill_invalid_depend\nDependencyParameters=max_depend_depth=3";
+    let Loaded { config, warnings } = load_files(&[("slurm.conf", text)]).unwrap();
+    assert!(config.kill_invalid_dependents);
+    assert!(warnings[0].ends_with("max_array_tasks has no effect") && warnings[1].contains("max_depend_depth"));
+}
+
 #[test]
 fn what_is_shown_reads_back() {
     let site = config(SITE);
@@ -168,19 +199,32 @@ fn a_command_is_refused_for_a_partition_key_without_effect() {
     assert!(set_partition_key(&mut partition, "LLN", "yes").unwrap_err().contains("not supported"));
 }
 
+fn damaged(good: &'static str) -> impl Strategy<Value = String> {
+    let edit = (0..good.len(), 0..4usize, "[-=:,#\\\\\"\\[\\] \n0]|65536|4294967295|99999999999999999999|");
+    vec(edit, 1..4).prop_map(move |edits| {
+        let mut text = good.to_owned();
+        for (start, length, piece) in edits {
+            text.replace_range(start.min(text.len())..(start + length).min(text.len()), &piece);
+        }
+        text
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_damaged_file_is_read_or_refused_with_its_name(
-        edits in vec((0..SITE.len(), 0..4usize, "[-=:,#\\\\\"\\[\\] \n0]|65536|4294967295|99999999999999999999|"), 1..4),
-    ) {
-        let mut text = SITE.to_owned();
-        for (start, length, piece) in edits {
-            text.replace_range(start.min(text.len())..(start + length).min(text.len()), &piece);
-        }
+    fn a_damaged_file_is_read_or_refused_with_its_name(text in damaged(SITE)) {
         if let Err(error) = load_files(&[("slurm.conf", &text)]) {
             prop_assert!(error.to_string().contains("slurm.conf"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_gres_conf_gives_a_node_all_its_files_or_none(text in damaged(GRES)) {
+        match gpu_files(&text) {
+            Ok(nodes) => prop_assert!(nodes.iter().all(|files| files.is_empty() || files.len() == 2), "{nodes:?}"),
+            Err(error) => prop_assert!(error.contains("gres.conf"), "{error}"),
         }
     }
 }

@@ -56,7 +56,7 @@ pub(super) fn optional(text: &str) -> Option<String> {
     (!text.is_empty() && text != "(null)").then(|| text.into())
 }
 
-pub(super) fn program(text: &str) -> Result<Option<String>, String> {
+pub(super) fn absolute_path(text: &str) -> Result<Option<String>, String> {
     match optional(text) {
         Some(path) if !path.starts_with('/') => Err(format!("{path:?} is not an absolute path")),
         path => Ok(path),

@@ -1,11 +1,9 @@
 //! What users type, and what it means.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use jiff::civil::date;
 
-use super::{NOW, stockholm};
+use super::{NOW, array_task, stockholm};
 use crate::text::file_pattern::{self, Place};
 use crate::text::{hostlist, pairs, printable, reservation, resources, signal, time};
 use crate::*;
@@ -163,24 +161,7 @@ fn arrays_dependencies_and_constraints() {
 
 #[test]
 fn file_names_follow_slurms_patterns() {
-    let extent = ArrayExtent { min: 1, max: 3, step: 1, count: 3 };
-    let job = Job {
-        id: JobId(10),
-        owner: Arc::new(Identity::root()),
-        spec: Arc::new(JobSpec { name: "fit".into(), work_dir: "/home".into(), ..JobSpec::default() }),
-        array: Some(Box::new(ArrayPart { array_id: JobId(9), tasks: TaskSet::single(1), throttle: None, extent })),
-        submitted: NOW,
-        begin: NOW,
-        deadline: None,
-        dependency: Dependency::default(),
-        hold: None,
-        attempts: 0,
-        restarts: 0,
-        run: None,
-        end: None,
-        keeps_alive: Vec::new(),
-        trace: None,
-    };
+    let job = array_task();
     let step = Place { node_name: Some("n2"), node_index: 1, step: Some(4), task: 7 };
     assert_eq!(
         file_pattern::expand("%x-%u-%A_%3a-%j-%J-%s-%N-%%-%q-%", &job, Place::default()),
@@ -221,7 +202,7 @@ fn reservation_words_fill_the_edit() {
         features: Some(None),
         access: vec![AccessEdit {
             list: AccessKind::Users,
-            op: Op::Set,
+            op: Op::Add,
             deny: true,
             names: vec!["ada".into(), "bob".into()],
         }],
@@ -240,6 +221,7 @@ fn bad_reservation_words_are_named() {
         ("duration=abc", "Invalid duration duration=abc"),
         ("flags=week", "Error parsing flags week"),
         ("users=ada,-bob", "Invalid value users=ada,-bob"),
+        ("users=+ada,bob", "Invalid value users=+ada,bob"),
         ("nodecnt+=1", "Invalid value nodecnt+=1"),
         ("tres=mem=1", "Invalid value tres=mem=1"),
         ("BurstBuffer=1", "Invalid value BurstBuffer=1"),

@@ -5,8 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{NOW, stockholm};
-use crate::text::{hostlist, pairs, printable, reservation, resources, signal, time};
+use super::{NOW, array_task, stockholm};
+use crate::text::{accounting, file_pattern, hostlist, pairs, printable, reservation, resources, signal, time};
 use crate::*;
 
 fn constraints() -> impl Strategy<Value = Constraint> {
@@ -50,11 +50,6 @@ proptest! {
         for (a, b) in names.iter().tuple_combinations() {
             prop_assert_eq!(hostlist::natural_order(a, b).is_lt(), a != b);
         }
-    }
-
-    #[test]
-    fn counts_parse_back(counts in vec(0u32..3, 1..20)) {
-        prop_assert_eq!(hostlist::expand_counts(&hostlist::compress_counts(counts.clone())).unwrap(), counts);
     }
 
     #[test]
@@ -106,6 +101,16 @@ proptest! {
     }
 
     #[test]
+    fn file_names_keep_their_literal_text(pattern in "(%[0-9]{0,25}[AaJjNnstux%é]?|[a/.é]){0,8}", name in "[%jx/é]{0,6}") {
+        let mut job = array_task();
+        std::sync::Arc::make_mut(&mut job.spec).name = name.clone();
+        let expand = |pattern: &str| file_pattern::expand(pattern, &job, file_pattern::Place::default());
+        prop_assert_eq!(expand(&pattern.replace('%', "%%")), pattern.as_str());
+        prop_assert_eq!(expand(&format!("%x-{pattern}")), format!("{name}-{}", expand(&pattern)));
+        prop_assert!(expand(&pattern).len() <= 10 * pattern.len());
+    }
+
+    #[test]
     fn mail_types_parse_back(bits: u16) {
         let events = MailEvents::from_bits_truncate(bits);
         prop_assert_eq!(events.to_string().to_lowercase().parse(), Ok(events));
@@ -116,7 +121,6 @@ proptest! {
         let zone = stockholm();
         let mut errors = vec![
             hostlist::expand(&text).err(),
-            hostlist::expand_counts(&text).err(),
             time::parse_limit(&text).err(),
             time::parse_spec(&text, NOW, &zone).err(),
             time::parse_past_spec(&text, NOW, &zone).err(),
@@ -136,6 +140,9 @@ proptest! {
         ];
         for key in ["", "Flags=", "TRES=", "Users=", "Skip=", "Until=", "CoreCnt="] {
             errors.push(reservation::parse_line(&format!("{key}{text}"), NOW, &zone).err().map(|bad| bad.cause));
+        }
+        for key in ["Fairshare", "GraceTime", "UsageFactor", "MaxWall", "GrpTRES", "QOS+", "Flags"] {
+            errors.push(accounting::parse_setting(&pairs::Pair::from_word(&format!("{key}={text}"))).err());
         }
         for error in errors.into_iter().flatten() {
             prop_assert_eq!(printable(&error.0), error.0.as_str());
