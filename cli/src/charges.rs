@@ -38,11 +38,10 @@ pub fn print(charges: Vec<Charge>, by: &[Grouping], json: bool) -> io::Result<()
         line.node_hours += charge.node_hours;
         line.idle_reserved_node_hours += charge.idle_node_hours;
     }
-    let mut out = BufWriter::new(io::stdout().lock());
     if json {
-        writeln!(out, "{:#}", serde_json::json!({ "usage": Vec::from_iter(lines.values()) }))?;
-        return out.flush();
+        return crate::json::print(&serde_json::json!({ "usage": Vec::from_iter(lines.values()) }));
     }
+    let mut out = BufWriter::new(io::stdout().lock());
     let names = |account: Option<&str>, user: Option<&str>| -> String {
         let name = |by: &Grouping| if *by == Grouping::Account { account } else { user };
         by.iter().map(|by| format!("{:<16} ", printable(name(by).unwrap_or("-")))).collect()

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use berth_model::text::hostlist;
-use berth_model::{JobRow, JobState, NodeRow, Refusal, ReservationRow, Time, Window};
+use berth_model::{JobFilter, JobRow, JobState, NodeRow, Refusal, ReservationRow, Time, Window};
 use berth_protocol::{Client, now};
 
-use crate::ask;
+use crate::cluster;
 
 pub struct Chart {
     pub now: Time,
@@ -34,11 +34,13 @@ pub enum Holder<'a> {
 
 impl Chart {
     pub fn fetch(client: &mut Client, window: Window) -> Result<Chart, Refusal> {
-        let mut nodes = ask::nodes(client)?;
+        let mut nodes = cluster::nodes(client)?;
         nodes.sort_by(|left, right| hostlist::natural_order(&left.node.def.name, &right.node.def.name));
-        let mut reservations = ask::reservations(client, window)?;
+        let mut reservations = cluster::reservations(client, Some(window))?;
         reservations.sort_by_key(|row| row.window);
-        Ok(Chart { now: now(), window, nodes, reservations, jobs: ask::unfinished_jobs(client)? })
+        let states = vec![JobState::Pending, JobState::Configuring, JobState::Running, JobState::Completing];
+        let jobs = cluster::jobs(client, JobFilter { states, ..JobFilter::default() }, false)?;
+        Ok(Chart { now: now(), window, nodes, reservations, jobs })
     }
 
     /// Reservations come first, by their start.

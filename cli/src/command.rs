@@ -50,7 +50,7 @@ pub enum Berth {
     /// Print completions of berth and the Slurm commands for a shell
     #[command(after_help = "Example:\n  source <(berth completions bash)")]
     Completions { shell: Shell },
-    /// Write the manual pages of the Slurm commands to a directory
+    /// Write the manual pages of berth and the Slurm commands to a directory
     #[command(after_help = "Example:\n  berth manual ~/.local/share/man/man1")]
     Manual { dir: PathBuf },
 }
@@ -105,6 +105,8 @@ fn completions(shell: Shell) -> anyhow::Result<()> {
 
 fn manual(dir: &Path) -> anyhow::Result<()> {
     let write = |(name, page)| fs::write(dir.join(format!("{name}.1")), page);
-    (fs::create_dir_all(dir).and_then(|()| slurm::manual::pages().try_for_each(write)))
+    fs::create_dir_all(dir)
+        .and_then(|()| clap_mangen::generate_to(Berth::command(), dir))
+        .and_then(|()| slurm::manual::pages().try_for_each(write))
         .with_context(|| format!("cannot write the manual pages to {}", dir.display()))
 }

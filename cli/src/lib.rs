@@ -1,20 +1,21 @@
 //! The berth command, which also answers to Slurm's command names.
 
-mod ask;
 mod backup;
 mod calendar;
 mod charges;
 mod chart;
 mod check;
+mod cluster;
 mod command;
 #[cfg(test)]
 mod fuzz;
 mod import;
 mod init;
+mod json;
 mod local;
 mod members;
 mod simulate;
-pub mod slurm;
+mod slurm;
 mod status;
 mod usage;
 mod web;

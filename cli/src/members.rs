@@ -31,9 +31,7 @@ pub fn run(args: MembersArgs) -> anyhow::Result<()> {
     let mut client = Client::from_env()?;
     let mut out = io::stdout().lock();
     match args.action.unwrap_or(Action::List { json: false }) {
-        Action::List { json: true } => serde_json::to_writer_pretty(&mut out, &client.status()?.controllers)
-            .map_err(io::Error::from)
-            .and_then(|()| writeln!(out))?,
+        Action::List { json: true } => crate::json::print(&client.status()?.controllers)?,
         Action::List { json: false } => write_table(&mut out, &client.status()?.controllers)?,
         Action::Remove { name } => {
             client.administer(Admin::RemoveMember(name.clone()))?;
@@ -52,6 +50,7 @@ fn write_table(out: &mut impl Write, members: &[ControllerStatus]) -> io::Result
     writeln!(out, "{:width$}  ROLE      RESPONDING  {:>8}  {:16}  ADDRESS", "NAME", "LAG", "RAFT ID")?;
     for ControllerStatus { name, role, address, raft_id, responding, lag } in members {
         let (role, responding) = (role.to_string(), if *responding { "yes" } else { "no" });
+        let name = printable(name);
         writeln!(out, "{name:width$}  {role:8}  {responding:10}  {lag:>8}  {raft_id}  {}", printable(address))?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use berth_model::text::{hostlist, printable};
 use berth_protocol::{Client, ClusterStatus};
 use serde::Serialize;
 
-use crate::ask;
+use crate::cluster;
 use crate::local::Site;
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
         None => Client::from_env()?,
     };
     let cluster = client.status()?;
-    let rows = ask::nodes(&mut client)?;
+    let rows = cluster::nodes(&mut client)?;
     let nodes = rows.iter().map(|row| NodeStatus {
         name: &row.node.def.name,
         state: node_state(row),
@@ -53,7 +53,7 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
 
     let mut out = io::stdout().lock();
     if args.json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?);
+        return Ok(crate::json::print(&report)?);
     }
     writeln!(out, "Cluster {}, term {}\n\nControllers", printable(&report.cluster.cluster_name), report.cluster.term)?;
     for member in &report.cluster.controllers {

@@ -9,7 +9,7 @@ use berth_protocol::{Client, now};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::{ask, charges, why};
+use crate::{charges, cluster, why};
 
 #[derive(clap::Args)]
 #[command(after_help = "Part of a node counts by its share of the node's CPUs. An occurrence that reaches into the \
@@ -73,9 +73,9 @@ pub fn run(args: UsageArgs) -> anyhow::Result<()> {
     let window = Window::new(point(&args.start).context("--start")?, point(&args.end).context("--end")?);
     anyhow::ensure!(window.start < window.end, "--end must be later than --start");
     if !args.by.is_empty() {
-        return Ok(charges::print(ask::charges(&mut Client::from_env()?, window)?, &args.by, args.json)?);
+        return Ok(charges::print(cluster::charges(&mut Client::from_env()?, window)?, &args.by, args.json)?);
     }
-    let mut rows = ask::usage(&mut Client::from_env()?, args.reservation, window)?;
+    let mut rows = cluster::usage(&mut Client::from_env()?, args.reservation, window)?;
     rows.sort_by(|left, right| (&left.reservation, left.window).cmp(&(&right.reservation, right.window)));
 
     let shown = |at| if args.json { why::rfc_3339(at) } else { time::iso(at, &zone).to_string() };
@@ -92,11 +92,10 @@ pub fn run(args: UsageArgs) -> anyhow::Result<()> {
     });
     let all: Vec<Series> = all.collect();
 
-    let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
-        writeln!(out, "{:#}", serde_json::json!({ "reservations": all }))?;
-        return Ok(out.flush()?);
+        return Ok(crate::json::print(&serde_json::json!({ "reservations": all }))?);
     }
+    let mut out = BufWriter::new(io::stdout().lock());
     let width = all.iter().map(|series| printable(series.name).chars().count()).fold("RESERVATION".len(), usize::max);
     let mut line = |[name, start, end, state, hours]: [&str; 5]| {
         writeln!(out, "{:<width$}  {start:<19}  {end:<19}  {state:<7} {hours}", printable(name))

@@ -8,8 +8,7 @@ use berth_protocol::Client;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
-use crate::ask;
-use crate::slurm::cluster;
+use crate::cluster;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth why job 1234\n  berth why job 1234_7 --json\n  \
@@ -36,7 +35,7 @@ pub fn run(args: WhyArgs) -> anyhow::Result<()> {
     let explanation = explain(&mut client, args.subject, args.name)?;
     let mut out = io::stdout().lock();
     if args.json {
-        return Ok(writeln!(out, "{:#}", as_json(&explanation))?);
+        return Ok(crate::json::print(&as_json(&explanation))?);
     }
     for sentence in &explanation.sentences {
         writeln!(out, "{}", printable(sentence))?;
@@ -62,7 +61,7 @@ pub fn explain(client: &mut Client, subject: Subject, name: String) -> anyhow::R
         Subject::Reservation => Query::WhyReservation(name),
         Subject::Node => Query::WhyNode(name),
     };
-    Ok(ask::explanation(client, query)?)
+    Ok(cluster::explanation(client, query)?)
 }
 
 pub fn as_json(explanation: &Explanation) -> Value {

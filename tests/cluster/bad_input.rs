@@ -6,12 +6,17 @@ use crate::harness::{Cluster, assert_mentions};
 fn a_bad_option_script_or_reservation_is_named_and_changes_nothing() {
     let cluster = Cluster::up("--controllers 1 --nodes 2");
     cluster.script("typo", "#SBATCH --tiem=5\ntrue");
+    cluster.script("wrapped", "#SBATCH --wrap=hostname\ntrue");
     cluster.ok("echo true >bare; printf '#!/bin/sh\\r\\ntrue\\r\\n' >dos");
     let reserve = "scontrol create reservation StartTime=now+1hour Users=root";
     for (line, named) in [
         ("sbatch --bogus --wrap true", "--bogus"),
         ("sbatch -p nowhere --wrap true", "nowhere"),
         ("sbatch typo", "--tiem"),
+        ("sbatch wrapped", "--wrap"),
+        ("SLURM_HINT=memory_bound sbatch --wrap true", "SLURM_HINT"),
+        ("SBATCH_PROFILE=all sbatch --wrap true", "SBATCH_PROFILE"),
+        ("scontrol update JobId= JobName=a Nice=1", "not a job id"),
         ("sbatch bare", "#!"),
         ("sbatch dos", "DOS line breaks"),
         ("sbatch missing", "missing"),

@@ -102,6 +102,7 @@ fn users_text_survives_and_never_reaches_a_terminal_raw() {
         "scontrol show job",
         "scontrol show node",
         "sinfo -o %E",
+        "berth status --json",
         &format!("sbatch -p {hostile} --wrap true"),
         &format!("scontrol show res {hostile}"),
     ] {
@@ -130,6 +131,31 @@ fn a_cancel_with_an_empty_filter_cancels_nothing() {
 }
 
 #[test]
+fn variables_narrow_a_cancel_unless_options_override_them() {
+    let cluster = small_cluster();
+    cluster.ok("for name in a b c; do sbatch -H -J $name --wrap true; done");
+    cluster.ok("SCANCEL_NAME=a scancel --me; SCANCEL_NAME=b scancel --name=c; SCANCEL_PARTITION=other scancel 2");
+    assert_eq!(cluster.ok("squeue -h -o %j"), "b");
+    assert_mentions(&cluster.fails("SCANCEL_INTERACTIVE=true scancel 2"), &["SCANCEL_INTERACTIVE is not supported"]);
+}
+
+#[test]
+fn signed_names_change_an_access_list_and_do_not_replace_it() {
+    let cluster = small_cluster();
+    cluster.ok("scontrol create reservation=r StartTime=now Duration=5 Nodes=n1 Users=daemon,bin");
+    for (change, users) in [
+        ("Users=-bin", "daemon"),
+        ("Users=+root", "daemon,root"),
+        ("Users=+bin,-root", "daemon,bin"),
+        ("Users= Users=-bin", "-bin"),
+        ("Users=root", "root"),
+    ] {
+        let shown = cluster.ok(&format!("scontrol update reservation=r {change} && scontrol show reservation r"));
+        assert_eq!(field(&shown, "Users"), users, "{change}");
+    }
+}
+
+#[test]
 fn scontrol_changes_pending_jobs_and_tests_reservations() {
     let cluster = small_cluster();
     let running = cluster.submit("-N2 --exclusive -t 30 --wrap 'sleep 600'");
@@ -137,6 +163,8 @@ fn scontrol_changes_pending_jobs_and_tests_reservations() {
     let waiting = cluster.submit("-t 20 --wrap true");
     cluster.ok(&format!("scontrol update job {waiting} NumNodes=2 TimeLimit+=10 Nice=5 MinMemoryNode=1G"));
     assert_eq!(cluster.job(&waiting, "%D %l %y %m"), "2 30:00 5 1G");
+    let cleared = cluster.ok(&format!("scontrol update job {waiting} TimeMin=0 && scontrol show job {waiting}"));
+    assert_eq!(field(&cleared, "TimeMin"), "N/A");
 
     let words = "reservation=m StartTime=now+40minutes Duration=60 Nodes=ALL Users=root Flags=WEEKLY Until=now+20days";
     let forecast = cluster.ok(&format!("scontrol --test-only create {words}"));
@@ -180,6 +208,7 @@ fn commands_work_or_fail_clearly_without_a_cluster() {
     assert!(shell.ok("berth sinfo --version").starts_with("slurm 23.11.0\nberth "));
     assert_mentions(&shell.ok("berth sbatch --help"), &["--any-reservation", "Examples:"]);
     assert_mentions(&shell.ok("berth manual man && cat man/squeue.1"), &[".TH SQUEUE 1"]);
+    assert_mentions(&shell.ok("cat man/berth.1 man/berth-why.1"), &[".TH berth 1", "berth why job 1234"]);
     let complete = "source <(berth completions bash); COMP_WORDS=(sbatch --any); COMP_CWORD=1; _sbatch sbatch --any sbatch; echo $COMPREPLY";
     assert_eq!(shell.ok(&format!("bash -c '{complete}'")), "--any-reservation");
 }

@@ -48,7 +48,10 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Entry>> {
             let known = |(key, value): (&str, &str)| {
                 KEYS.split_whitespace().find(|known| known.eq_ignore_ascii_case(key)).map(|key| (key, value.to_owned()))
             };
-            match (word.split_once('=').and_then(known), entries.last_mut()) {
+            // A comment is free text, and runs to the end of its line.
+            let in_comment = position > 0
+                && entries.last().and_then(|it| it.fields.last()).is_some_and(|(key, _)| *key == "Comment");
+            match (word.split_once('=').and_then(known).filter(|_| !in_comment), entries.last_mut()) {
                 (Some(field @ ("ReservationName", _)), _) => entries.push(Entry { line, fields: vec![field] }),
                 (Some(("StartTime", _)), Some(entry)) if entry.get("StartTime").is_some() => {
                     bail!("line {line} describes a reservation, but ReservationName= is missing")
@@ -74,4 +77,12 @@ fn damaged_listings_are_read_or_refused() {
     let listing =
         "ReservationName=a StartTime=2027-03-01T13:00:00\n   Nodes=n[1-2] Flags=DAILY\n   Users=ada Comment=b c\n";
     crate::fuzz::assert_survives(listing, |text| read(text).is_ok());
+}
+
+#[test]
+fn a_comment_stays_text() {
+    let entries =
+        read("ReservationName=a Users=ada Comment=ask for Users=bob or ReservationName=b\n Nodes=n1").unwrap();
+    let fields: Vec<_> = entries.iter().flat_map(Entry::fields).map(|(_, value)| value).collect();
+    assert_eq!(fields, ["a", "ada", "ask for Users=bob or ReservationName=b", "n1"]);
 }

@@ -15,7 +15,7 @@ use berth_protocol::{Client, now};
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 
-use crate::ask;
+use crate::cluster;
 use listing::Entry;
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub fn run(args: ImportArgs) -> anyhow::Result<()> {
     entries.sort_by_key(|entry| (entry.has_flag("MAINT"), entry.has_flag("OVERLAP"), !entry.has_flag("SPEC_NODES")));
 
     let mut client = Client::from_env()?;
-    let nodes = ask::nodes(&mut client)?;
+    let nodes = cluster::nodes(&mut client)?;
     let cores = nodes.iter().map(|row| &row.node.def).map(|def| (def.name.clone(), def.sockets * def.cores_per_socket));
     let setting = Setting { now: now(), zone: TimeZone::system(), cores: cores.collect() };
     let mut failures = 0;
@@ -97,7 +97,7 @@ fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool
     let (result, mut notes) = match client.command(Command::CreateReservation { edit: Box::new(edit), test_only }) {
         Ok(Reply::Reserved { warnings, .. }) => ("created", warnings),
         Ok(Reply::WouldReserve(forecast)) => ("can be created", forecast.warnings),
-        Ok(_) => bail!(crate::slurm::cluster::unexpected()),
+        Ok(_) => bail!(cluster::unexpected()),
         Err(refusal) if refusal.code == RefusalCode::DuplicateReservation => ("skipped, because it exists", Vec::new()),
         Err(refusal) => bail!(refusal),
     };

@@ -34,17 +34,29 @@ fn controller_count(text: &str) -> Result<usize, &'static str> {
 }
 
 impl Shape {
+    pub fn controller_count(&self) -> usize {
+        self.controllers.unwrap_or(3)
+    }
+
+    pub fn agent_count(&self) -> u16 {
+        self.nodes.unwrap_or(if self.conf.is_some() { 64 } else { 4 })
+    }
+
+    fn cpus_per_node(&self) -> u32 {
+        self.cpus.unwrap_or(4)
+    }
+
     /// The built-in nodes. With `--conf` there are none.
     pub fn node_names(&self) -> Vec<String> {
-        let count = if self.conf.is_some() { 0 } else { self.nodes.unwrap_or(4) };
+        let count = if self.conf.is_some() { 0 } else { self.agent_count() };
         (1..=count).map(|number| format!("n{number}")).collect()
     }
 
     /// Whether each option that is given here has the value that `made` was made with.
     pub fn agrees_with(&self, made: &Shape) -> bool {
-        self.controllers.is_none_or(|count| count == made.controllers.unwrap_or(3))
-            && self.nodes.is_none_or(|count| count == made.nodes.unwrap_or(4))
-            && self.cpus.is_none_or(|count| count == made.cpus.unwrap_or(4))
+        self.controllers.is_none_or(|count| count == made.controller_count())
+            && self.nodes.is_none_or(|count| count == made.agent_count())
+            && self.cpus.is_none_or(|count| made.conf.is_none() && count == made.cpus_per_node())
             && (self.set.is_empty() || self.set == made.set)
             && (self.conf.is_none() || self.conf == made.conf)
     }
@@ -102,7 +114,7 @@ impl Shape {
     fn node_line(&self, alike: &[(String, Vec<Pair>)]) -> String {
         let amendment = &alike[0].1;
         let gives = |keys: &[&str]| amendment.iter().any(|pair| keys.iter().any(|key| pair.is(key)));
-        let cpus = self.cpus.unwrap_or(4);
+        let cpus = self.cpus_per_node();
         let mut line = format!("NodeName={}", hostlist::compress(alike.iter().map(|(name, _)| name)));
         if !gives(&["CPUs", "Procs", "CoresPerSocket"]) {
             line += &format!(" CPUs={cpus}");
@@ -125,6 +137,14 @@ fn words(pairs: &[Pair]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_defaults_of_built_in_nodes_do_not_agree_with_a_cluster_from_a_file() {
+        let from_file = Shape { conf: Some("slurm.conf".into()), ..Shape::default() };
+        for asked in [Shape { nodes: Some(4), ..Shape::default() }, Shape { cpus: Some(4), ..Shape::default() }] {
+            assert!(asked.agrees_with(&Shape::default()) && !asked.agrees_with(&from_file));
+        }
+    }
 
     #[test]
     fn settings_replace_built_in_lines_and_amend_built_in_nodes() {

@@ -27,15 +27,13 @@ pub struct DirArgs {
 pub fn env(args: DirArgs) -> anyhow::Result<()> {
     let site = Site::open(args.dir)?;
     let mut out = io::stdout().lock();
-    writeln!(out, "export {DIR_VARIABLE}={}", quoted(&site.dir))?;
-    writeln!(out, "export {SOCKET_VARIABLE}={}", quoted(&site.socket(site::LOGIN)))?;
-    writeln!(out, "export PATH={}:\"$PATH\"", quoted(&site.bin()))?;
+    writeln!(out, "export {DIR_VARIABLE}={}", quoted(&site.dir)?)?;
+    writeln!(out, "export {SOCKET_VARIABLE}={}", quoted(&site.socket(site::LOGIN))?)?;
+    writeln!(out, "export PATH={}:\"$PATH\"", quoted(&site.bin())?)?;
     Ok(())
 }
 
 /// As a word for a POSIX shell.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+fn quoted(path: &Path) -> anyhow::Result<String> {
+    Ok(shlex::try_quote(&path.to_string_lossy())?.into())
 }

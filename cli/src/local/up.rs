@@ -20,15 +20,13 @@ use berth_protocol::{ControllerRole, certificates};
 use itertools::Itertools;
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User, setsid};
-use uuid::Uuid;
 
 use super::definition::Shape;
 use super::site::{Daemon, Kind, LOGIN, Site};
 use super::{DirArgs, down, quoted};
-use crate::{ask, init, slurm};
+use crate::{cluster, init, slurm};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const AGENTS_FOR_A_CONF: u16 = 64;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth up && eval \"$(berth env)\"\n  \
@@ -70,7 +68,7 @@ pub fn up(mut args: UpArgs) -> anyhow::Result<()> {
     }
     let controllers = site.daemons.iter().filter(|daemon| daemon.is_controller()).map(|daemon| &daemon.name);
     let nodes = site.daemons.iter().filter(|daemon| daemon.kind == Kind::Node).map(|daemon| &daemon.name);
-    let (controllers, nodes, dir) = (hostlist::compress(controllers), hostlist::compress(nodes), quoted(&site.dir));
+    let (controllers, nodes, dir) = (hostlist::compress(controllers), hostlist::compress(nodes), quoted(&site.dir)?);
     let mut out = io::stdout().lock();
     writeln!(out, "The cluster is up, with controllers {controllers} and nodes {nodes}.")?;
     if !is_new && !started.is_empty() {
@@ -97,13 +95,12 @@ fn create(dir: PathBuf, shape: Shape) -> anyhow::Result<Site> {
 
     let mut nodes = site.shape.node_names();
     if nodes.is_empty() {
-        let count = site.shape.nodes.unwrap_or(AGENTS_FOR_A_CONF).into();
-        nodes = config.nodes.iter().take(count).map(|node| node.name.clone()).collect();
+        nodes = config.nodes.iter().take(site.shape.agent_count().into()).map(|node| node.name.clone()).collect();
     }
     if nodes.len() < config.nodes.len() {
         eprintln!("berth: only {} of the {} nodes get an agent", nodes.len(), config.nodes.len());
     }
-    site.daemons = daemons(site.shape.controllers.unwrap_or(3), nodes)?;
+    site.daemons = daemons(site.shape.controller_count(), nodes)?;
     for daemon in &site.daemons {
         let socket = site.socket(&daemon.name);
         SocketAddr::from_pathname(&socket)
@@ -143,7 +140,7 @@ fn checked(files: &[(PathBuf, String)]) -> anyhow::Result<ClusterConfig> {
 
 fn daemons(controllers: usize, nodes: Vec<String>) -> anyhow::Result<Vec<Daemon>> {
     // Below the ports that the kernel gives to outgoing connections, so that they are still free after a restart.
-    let candidates = iter::repeat_with(|| 10_000 + (Uuid::new_v4().as_u128() % 22_000) as u16).take(10_000).unique();
+    let candidates = iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(10_000).unique();
     let mut free = candidates.filter_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?.local_addr().ok());
     let mut address = || free.next().map(|address| address.to_string()).context("no loopback port is free");
     let mut daemons = Vec::new();
@@ -216,7 +213,7 @@ fn start(site: &Site, daemon: &Daemon, program: &Path) -> anyhow::Result<Child> 
 fn missing(site: &Site, client: &mut berth_protocol::Client) -> anyhow::Result<Vec<String>> {
     let members = client.status()?.controllers;
     let members = members.into_iter().filter(|member| !member.responding || member.role == ControllerRole::Learner);
-    let nodes = ask::nodes(client)?;
+    let nodes = cluster::nodes(client)?;
     let nodes = nodes.iter().filter(|row| !row.responding).map(|row| row.node.def.name.clone());
     let ours: HashSet<&String> = site.daemons.iter().map(|daemon| &daemon.name).collect();
     Ok(members.map(|member| member.name).chain(nodes).filter(|name| ours.contains(name)).collect())

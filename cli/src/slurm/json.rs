@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use berth_model::text::{hostlist, printable};
+use berth_model::text::hostlist;
 use berth_model::{
     AccessList, Exit, GpusPer, JobRow, LicenseRow, Memory, NodeRow, PartitionRow, ReservationRow, Span, Time, Totals,
 };
@@ -14,6 +14,7 @@ use super::job_facts::{self as facts, StepRow};
 use super::node_state::{self, NodeState};
 use super::options::SLURM_VERSION;
 use super::scontrol::{access_names, reservation_flags};
+use crate::json::terminal_safe;
 
 pub fn write_list(out: &mut Output, key: &str, mut items: impl Iterator<Item = Value>) -> Outcome {
     write_lists(out, [(key, &mut items)])
@@ -31,15 +32,6 @@ pub fn write_lists<const N: usize>(out: &mut Output, lists: [(&str, &mut dyn Ite
         write!(out, "\n]")?;
     }
     writeln!(out, "}}")
-}
-
-/// JSON itself escapes only the control characters of ASCII.
-fn terminal_safe(encoded: String) -> String {
-    if printable(&encoded) == encoded {
-        return encoded;
-    }
-    let escape = |c: char| Some(c.to_string()).filter(|c| printable(c) == *c).unwrap_or(format!("\\u{:04x}", c as u32));
-    encoded.chars().map(escape).collect()
 }
 
 /// Slurm's form of a number that may be unset or infinite.

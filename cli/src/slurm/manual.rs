@@ -96,6 +96,12 @@ pub fn outlines() -> impl Iterator<Item = Command> {
     })
 }
 
+/// The paragraph that lists a command's environment variables.
+pub(super) fn describe_variables(prefix: &str, variables: &[(&str, &str)]) -> String {
+    let names = variables.iter().map(|(suffix, _)| format!("{prefix}{suffix}")).sorted();
+    format!("These variables stand for options:\n{}", wrapped(names))
+}
+
 /// Words as indented lines.
 pub(super) fn wrapped(words: impl IntoIterator<Item = String>) -> String {
     const WIDTH: usize = 72;

@@ -1,9 +1,10 @@
 //! Slurm's commands.
 
 mod clock;
-pub(crate) mod cluster;
+
 mod console;
 mod export;
+mod host_file;
 mod job_facts;
 mod job_options;
 mod json;
@@ -31,6 +32,7 @@ mod users;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use crate::cluster;
 use console::{Failure, Outcome};
 use options::Spec;
 

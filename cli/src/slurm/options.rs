@@ -189,6 +189,13 @@ impl CommandLine {
         self.given.extend(later.given);
     }
 
+    /// For a command that takes none. `complaint` is in Slurm's words.
+    pub fn refuse_operands(&self, complaint: &str) -> Outcome {
+        self.operands
+            .first()
+            .map_or(Ok(()), |word| Err(Failure::error(format_args!("{complaint}: {}", word.display()))))
+    }
+
     pub fn has(&self, long: &str) -> bool {
         self.given.iter().any(|given| given.spec.long() == long)
     }

@@ -11,16 +11,18 @@ use super::console::{Failure, Outcome};
 use super::job_facts::BATCH_STEP;
 use super::options::{Opt, opt, set, specs, unsupported};
 use super::selection::{self, Selection};
-use super::{Program, cluster};
+use super::{Program, cluster, manual};
 
 pub const PROGRAM: Program = Program {
     name: "scancel",
     summary: "End or signal jobs and steps",
     operands: "[JOB[_TASK][.STEP]]...",
     notes: || {
-        "A job must match the ids and all the filters that are given. Without a signal, it gets SIGTERM, and SIGKILL after\n\
-         KillWait. A job that has already ended is no error."
-            .into()
+        format!(
+            "A job must match the ids and all the filters that are given. Without a signal, it gets SIGTERM, and SIGKILL\n\
+             after KillWait. A job that has already ended is no error.\n\n{}",
+            manual::describe_variables("SCANCEL_", VARIABLES)
+        )
     },
     examples: &[
         ("Cancel a job, and three tasks of an array", "scancel 12 '13_[4-6]'"),
@@ -66,14 +68,34 @@ const OPTIONS: &[Opt<Scancel>] = &[
     unsupported("--wckey=KEY", "select jobs by id, name or account"),
 ];
 
+/// Passing one over would cancel more than was meant.
+const VARIABLES: &[(&str, &str)] = &[
+    ("ACCOUNT", "account"),
+    ("BATCH", "batch"),
+    ("FULL", "full"),
+    ("INTERACTIVE", "interactive"),
+    ("NAME", "name"),
+    ("PARTITION", "partition"),
+    ("QOS", "qos"),
+    ("STATE", "state"),
+    ("USER", "user"),
+    ("VERBOSE", "verbose"),
+    ("WCKEY", "wckey"),
+];
+
 /// What Slurm's `scancel` exits with for another user's job.
 const DENIED_STATUS: u8 = 210;
 
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
+    // Filters add up, so a variable counts only where its option is not given.
+    let overridden = |long: &str| line.has(long) || (long == "user" && line.has("me"));
+    let variables = VARIABLES.iter().copied().filter(|(_, long)| !overridden(long)).collect_vec();
     let mut scancel = Scancel::default();
-    line.apply(OPTIONS, &mut scancel)?;
-    line.apply(selection::OPTIONS, &mut scancel.selection)?;
+    for source in [&PROGRAM.parse_environment("SCANCEL_", &variables)?, &line] {
+        source.apply(OPTIONS, &mut scancel)?;
+        source.apply(selection::OPTIONS, &mut scancel.selection)?;
+    }
     for operand in line.operands.iter().map(|operand| operand.to_string_lossy()) {
         let invalid = |cause| Failure::error(format_args!("Invalid job id {operand}")).and_error(cause);
         scancel.selection.add_jobs(&operand).map_err(invalid)?;

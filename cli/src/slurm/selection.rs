@@ -43,7 +43,7 @@ pub fn extend(list: &mut Vec<String>, text: &str) -> TextResult<()> {
 }
 
 /// An empty list would match every job, and usually comes from a script's variable that is not set.
-fn at_least_one<'a>(entries: impl Iterator<Item = &'a str>, what: &str) -> TextResult<Vec<&'a str>> {
+pub fn at_least_one<'a>(entries: impl Iterator<Item = &'a str>, what: &str) -> TextResult<Vec<&'a str>> {
     Some(Vec::from_iter(entries)).filter(|entries| !entries.is_empty()).ok_or_else(|| TextError::expected("", what))
 }
 

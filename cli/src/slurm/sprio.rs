@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use berth_model::{Answer, PriorityRow, Query};
+use berth_model::{Answer, JobId, PriorityRow, Query};
 
 use super::console::{Failure, Outcome, Output};
 use super::options::{Opt, no_effect, opt, set, specs};
@@ -115,13 +115,15 @@ impl Sprio {
 
 fn main(args: Vec<OsString>) -> Outcome {
     let (line, mut it) = (PROGRAM.parse(args)?, Sprio::default());
-    if let Some(operand) = line.operands.first() {
-        return Err(Failure::error(format_args!("Unrecognized option: {}", operand.display())));
-    }
+    line.refuse_operands("Unrecognized option")?;
     line.apply(OPTIONS, &mut it)?;
     let (mut client, refused) =
         (cluster::connect()?, |refusal| Failure::refused("cannot read the priorities", refusal));
     cluster::check_name(&mut client, it.clusters.as_deref()).map_err(refused)?;
+    if it.weights {
+        // No job has this id, and the weights need none.
+        it.selection.filter.jobs = vec![JobId(0).into()];
+    }
     let answer = client.query(Query::Priorities(Box::new(it.selection.filter.clone()))).map_err(refused)?;
     let Answer::Priorities { weights, rows } = answer else { return Err(refused(cluster::unexpected())) };
     let weights = weights.terms();

@@ -83,9 +83,7 @@ fn fraction(row: &AssociationRow, get: impl Fn(ShareStanding) -> Option<f64>) ->
 
 fn main(args: Vec<OsString>) -> Outcome {
     let (line, mut it) = (PROGRAM.parse(args)?, Sshare::default());
-    if let Some(operand) = line.operands.first() {
-        return Err(Failure::error(format_args!("Unknown arguments: {}", operand.display())));
-    }
+    line.refuse_operands("Unknown arguments")?;
     line.apply(OPTIONS, &mut it)?;
     if it.users.is_empty() {
         it.users.extend(users::user_name(&nix::unistd::getuid().to_string()));

@@ -119,5 +119,8 @@ fn damaged_options_are_read_or_refused() {
     let line =
         "-N2-4 -n8 -c2 --mem=4G -t1-2:03 --gres=gpu:a100:2 -a1-9:2%3 -dafterok:7 --nice=5 -HJx --signal=B:USR1@60";
     crate::fuzz::assert_survives(line, |line| submission(line).is_ok());
+    crate::fuzz::assert_survives("12,13_[4-9%2],14.0,15.batch", |text| {
+        super::selection::Selection::default().add_jobs(text).is_ok()
+    });
     crate::fuzz::assert_survives("ALL,A=\"b,c\",D", |text| text.parse::<Export>().is_ok());
 }

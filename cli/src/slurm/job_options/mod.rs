@@ -8,13 +8,12 @@ use std::env;
 use std::path::{Component, Path, PathBuf};
 
 use berth_model::{Forecast, Submission};
-use itertools::Itertools;
 
 use super::console::{Failure, Outcome};
 use super::options::{CommandLine, Spec, specs};
 use super::{Program, clock};
 use gpus::GpuOptions;
-pub use table::{VARIABLES, one_gres};
+pub use table::{VARIABLES, memory_per_cpu, one_gres, time_min};
 
 #[derive(Default)]
 pub struct JobOptions {
@@ -91,6 +90,5 @@ pub fn report_forecast(program: &Program, forecast: &Forecast) {
 
 /// The sentence of the help text that lists the variables.
 pub fn describe_variables(prefix: &str, own: &[(&str, &str)]) -> String {
-    let names = VARIABLES.iter().chain(own).map(|(suffix, _)| format!("{prefix}{suffix}")).sorted();
-    format!("These variables stand for options:\n{}", super::manual::wrapped(names))
+    super::manual::describe_variables(prefix, &[VARIABLES, own].concat())
 }

@@ -4,11 +4,12 @@ use berth_model::text::resources::{
     parse_count, parse_gpus, parse_gres, parse_licenses, parse_megabytes, parse_node_range,
 };
 use berth_model::text::{TextError, TextResult, comma_list, hostlist, parse_number, parse_yes_no, time};
-use berth_model::{GpuGroup, JobSpec, MailEvents, Memory, Shape};
+use berth_model::{GpuGroup, JobSpec, MailEvents, Memory, Shape, Span};
 use itertools::Itertools;
 
 use super::JobOptions;
 use crate::slurm::clock::parse_time;
+use crate::slurm::host_file;
 use crate::slurm::options::{Opt, no_effect, opt, set, unsupported};
 
 /// What follows `SBATCH_` or the like in a variable's name, and the option that it stands for.
@@ -55,7 +56,7 @@ pub const OPTIONS: &[Opt<JobOptions>] = &[
         set(&mut job.spec().time_limit, Some(time::parse_limit(text)?))
     }),
     opt("--time-min=TIME", "Accept a limit as short as this, to start sooner", |job, text| {
-        set(&mut job.spec().time_min, Some(time::parse_minutes(text)?).filter(|span| span.as_seconds() > 0))
+        set(&mut job.spec().time_min, time_min(text)?)
     }),
     opt("-N --nodes=MIN[-MAX]", "Number of nodes", |job, text| {
         set(&mut job.shape().nodes, Some(parse_node_range(text)?))
@@ -89,8 +90,7 @@ pub const OPTIONS: &[Opt<JobOptions>] = &[
         set(&mut job.shape().memory, Some(Memory::PerNode(parse_megabytes(text)?)))
     }),
     opt("--mem-per-cpu=SIZE", "Memory for each CPU", |job, text| {
-        let size = parse_megabytes(text)?;
-        set(&mut job.shape().memory, Some(if size == 0 { Memory::PerNode(0) } else { Memory::PerCpu(size) }))
+        set(&mut job.shape().memory, Some(memory_per_cpu(text)?))
     }),
     opt("--mem-per-gpu=SIZE", "Memory for each GPU", |job, text| {
         set(&mut job.shape().memory, Some(Memory::PerGpu(parse_megabytes(text)?)))
@@ -249,6 +249,16 @@ fn only(supported: &str, text: &str) -> TextResult<()> {
     text.eq_ignore_ascii_case(supported).then_some(()).ok_or_else(refusal)
 }
 
+/// Zero is none.
+pub fn time_min(text: &str) -> TextResult<Option<Span>> {
+    Ok(Some(time::parse_minutes(text)?).filter(|&span| span > Span::ZERO))
+}
+
+/// Zero is all of the node's.
+pub fn memory_per_cpu(text: &str) -> TextResult<Memory> {
+    parse_megabytes(text).map(|size| if size == 0 { Memory::PerNode(0) } else { Memory::PerCpu(size) })
+}
+
 pub fn one_gres(text: &str) -> TextResult<Option<GpuGroup>> {
     parse_gres(text)?
         .into_iter()
@@ -257,11 +267,13 @@ pub fn one_gres(text: &str) -> TextResult<Option<GpuGroup>> {
 }
 
 fn hosts(text: &str) -> TextResult<Vec<String>> {
-    if text.contains('/') { hosts_in_file(text) } else { Ok(hostlist::expand(text)?.into_iter().unique().collect()) }
+    if text.contains('/') { hosts_in_file(text) } else { hostlist::expand(text).map(distinct) }
 }
 
 fn hosts_in_file(path: &str) -> TextResult<Vec<String>> {
-    let text = std::fs::read_to_string(path).map_err(|error| TextError(format!("cannot read {path}: {error}")))?;
-    let list = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split('#').next()).join(",");
-    Ok(hostlist::expand(&list)?.into_iter().unique().collect())
+    host_file::read(path).map(distinct)
+}
+
+fn distinct(names: Vec<String>) -> Vec<String> {
+    names.into_iter().unique().collect()
 }

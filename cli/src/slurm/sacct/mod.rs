@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::rc::Rc;
 
 use berth_model::text::{TextError, TextResult, comma_list, time};
-use berth_model::{Job, JobRow, JobState, Query, Span, Time, Window};
+use berth_model::{Job, JobFilter, JobRow, JobState, Query, Span, Time, Window};
 use berth_protocol::now;
 use itertools::Itertools;
 
@@ -125,9 +125,7 @@ fn past(text: &str) -> TextResult<Option<Time>> {
 
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
-    if let Some(operand) = line.operands.first() {
-        return Err(Failure::error(format_args!("Unknown arguments: {}", operand.display())));
-    }
+    line.refuse_operands("Unknown arguments")?;
     let mut sacct = Sacct::default();
     line.apply(OPTIONS, &mut sacct)?;
     if sacct.list_fields {
@@ -153,7 +151,8 @@ fn main(args: Vec<OsString>) -> Outcome {
     let with_steps = !sacct.allocations || shows(&["DerivedExitCode", "TotalCPU", "UserCPU", "SystemCPU"]);
     sacct.choose_users();
     let window = sacct.window()?;
-    let query = Query::History { filter: Box::new(sacct.selection.filter.clone()), window, with_steps };
+    let filter = Box::new(JobFilter { states: sacct.possible_states(), ..sacct.selection.filter.clone() });
+    let query = Query::History { filter, window, with_steps };
     let mut rows = cluster::job_rows(&mut client, query).map_err(refused)?;
     rows.retain(|row| sacct.shows(&row.job, window));
     rows.sort_by_key(|row| (row.job.submission_id(), row.job.array.as_ref().and_then(|array| array.tasks.first())));
@@ -201,6 +200,16 @@ impl Sacct {
         match start.unwrap_or(Time::EPOCH) {
             start if start < end => Ok(Window::new(start, end)),
             _ => Err(Failure::error("Start time requested is after end time").and_error("give an earlier --starttime")),
+        }
+    }
+
+    /// The states that the jobs asked for can be in now, so that the others are not fetched. An empty list is any.
+    fn possible_states(&self) -> Vec<JobState> {
+        match &self.selection.states {
+            Some(states) if self.start.is_none() || states.iter().all(|state| state.is_final()) => {
+                [&states[..], &[JobState::Configuring, JobState::Completing]].concat()
+            }
+            _ => Vec::new(),
         }
     }
 

@@ -6,6 +6,7 @@ use berth_model::text::{TextError, TextResult, comma_list};
 use berth_model::{Association, Setting};
 
 use super::Verb;
+use crate::slurm::selection::at_least_one;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Kind {
@@ -44,6 +45,9 @@ const CONDITIONS: &[(&str, Condition)] = &[
     ("Format", Condition::Format),
 ];
 
+/// Slurm's, which would otherwise be taken for names.
+const FOREIGN_FLAGS: &str = "WithCoord WithDeleted WithSubAccounts WithRawQOS WOLimits WOPInfo WOPLimits OnlyDefaults";
+
 /// A list that is empty selects all.
 #[derive(Default)]
 pub struct Clause {
@@ -71,6 +75,9 @@ impl Clause {
                 (None, _) if word.is("where") || word.is("set") => setting = word.is("set"),
                 (None, _) if word.is("withassoc") => clause.with_associations = true,
                 (None, _) if word.is("tree") => clause.tree = true,
+                (None, _) if FOREIGN_FLAGS.split(' ').any(|flag| word.is(flag)) => {
+                    return Err(TextError::expected(&word.key, "supported; only withassoc and tree are"));
+                }
                 (None, _) if !setting => clause.select(clause.kind, &word.key)?,
                 (Some(_), Ok(Condition::Parent) | Err(_)) if verb == Verb::Add => {
                     clause.settings.extend(parse_setting(word)?);
@@ -78,29 +85,34 @@ impl Clause {
                 (_, condition) if !setting || (verb == Verb::Add && condition.is_ok()) => match condition? {
                     Condition::Names => clause.select(clause.kind, word.assigned()?)?,
                     Condition::Of(kind) => clause.select(kind, word.assigned()?)?,
-                    Condition::Parent => clause.parents.extend(comma_list(word.assigned()?).map(str::to_lowercase)),
+                    Condition::Parent => clause.parents.extend(names(word.assigned()?)?.map(str::to_lowercase)),
                     Condition::Format => clause.format = Some(word.assigned()?.into()),
                 },
                 _ if matches!(verb, Verb::Add | Verb::Modify) => clause.settings.extend(parse_setting(word)?),
                 _ => return Err(TextError("only add and modify take settings".into())),
             }
         }
-        Ok(clause)
+        let of_associations = !(clause.accounts.is_empty() && clause.users.is_empty() && clause.parents.is_empty());
+        match clause.kind {
+            Kind::Qos | Kind::Cluster if of_associations => {
+                Err(TextError("a QOS or a cluster is chosen by its name alone".into()))
+            }
+            Kind::Account if verb == Verb::Add && !clause.users.is_empty() => {
+                Err(TextError("add the account first, and then `add user NAME Account=NAME`".into()))
+            }
+            _ => Ok(clause),
+        }
     }
 
-    fn select(&mut self, kind: Kind, names: &str) -> TextResult<()> {
-        // An unset shell variable must not widen a deletion to everything.
-        if comma_list(names).next().is_none() {
-            return Err(TextError("a list of names is empty".into()));
-        }
-        let lower = comma_list(names).map(str::to_lowercase);
+    fn select(&mut self, kind: Kind, list: &str) -> TextResult<()> {
+        let lower = names(list)?.map(str::to_lowercase);
         match kind {
-            Kind::User => self.users.extend(comma_list(names).map(String::from)),
+            Kind::User => self.users.extend(names(list)?.map(String::from)),
             Kind::Account => self.accounts.extend(lower),
             Kind::Qos => self.qos.extend(lower),
             Kind::Cluster => self.clusters.extend(lower),
             Kind::Association => {
-                return Err(TextError::expected(names, "a condition such as User=NAME or Account=NAME"));
+                return Err(TextError::expected(list, "a condition such as User=NAME or Account=NAME"));
             }
         }
         Ok(())
@@ -120,6 +132,40 @@ impl Clause {
     }
 }
 
+/// An unset shell variable must not widen a deletion to everything.
+fn names(list: &str) -> TextResult<impl Iterator<Item = &str>> {
+    Ok(at_least_one(comma_list(list), "a name")?.into_iter())
+}
+
 pub fn passes(wanted: &[String], name: Option<&String>) -> bool {
     wanted.is_empty() || name.is_some_and(|name| wanted.contains(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(verb: Verb, line: &str) -> TextResult<Clause> {
+        Clause::parse(&Vec::from_iter(line.split(' ').map(Pair::from_word)), verb)
+    }
+
+    #[test]
+    fn a_condition_that_would_narrow_nothing_is_refused() {
+        for (verb, line, cause) in [
+            (Verb::Modify, "qos high where user=ada set MaxJobs=1", "by its name alone"),
+            (Verb::Modify, "cluster where account=physics set MaxJobs=1", "by its name alone"),
+            (Verb::Add, "account physics user=ada", "add the account first"),
+            (Verb::Delete, "account physics parent=", "is not a name"),
+            (Verb::List, "user withcoord", "not supported"),
+        ] {
+            assert!(parse(verb, line).err().is_some_and(|error| error.0.contains(cause)), "{line}");
+        }
+    }
+
+    #[test]
+    fn damaged_clauses_are_read_or_refused() {
+        let line =
+            "user ada,bob where account=a set MaxWall=1-2:03 GrpTRES=cpu=4,mem=2G QOS+=high GraceTime=60 Fairshare=7";
+        crate::fuzz::assert_survives(line, |line| parse(Verb::Modify, line).is_ok());
+    }
 }

@@ -49,13 +49,16 @@ impl Session {
     }
 }
 
-/// Splits at colons and stops at `#`, but not inside quotes. A quote ends only where a field does.
+/// Splits at colons and stops at `#`, but not inside quotes. A quote ends only where a field does, and not after a
+/// backslash.
 fn fields(line: &str) -> TextResult<Vec<String>> {
     let (mut fields, mut field, mut quote) = (Vec::new(), String::new(), None);
-    for (offset, c) in line.char_indices() {
-        let ends_field = || line[offset + 1..].trim_start().chars().next().is_none_or(|next| ":#".contains(next));
+    let mut rest = line.chars();
+    while let Some(c) = rest.next() {
+        let ends_field = || rest.as_str().trim_start().chars().next().is_none_or(|next| ":#".contains(next));
         match (c, quote) {
             ('\'' | '"', None) => quote = Some(c),
+            ('\\', Some(open)) if rest.as_str().starts_with([open, '\\']) => field.extend(rest.next()),
             (_, Some(open)) if c == open && ends_field() => quote = None,
             (':', None) => fields.push(std::mem::take(&mut field)),
             ('#', None) => break,
@@ -157,8 +160,29 @@ fn limits(limits: &LimitSet, of_qos: bool) -> String {
 
 fn pairs(pairs: impl IntoIterator<Item = (impl std::fmt::Display, String)>) -> String {
     let set = pairs.into_iter().filter(|(_, value)| !value.is_empty());
-    set.map(
-        |(key, value)| if value.contains('\'') { format!(":{key}=\"{value}\"") } else { format!(":{key}='{value}'") },
-    )
-    .collect()
+    set.map(|(key, value)| format!(":{key}='{}'", value.replace('\\', r"\\").replace('\'', r"\'"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_stays_text() {
+        for text in ["Ada's: lab", r#"a':b":Fairshare=9 # c"#, r"ends in \"] {
+            let line = format!("Account - 'a'{}", pairs([("Description", text.to_owned())]));
+            let settings = vec![Setting::Parent(ROOT.into()), Setting::Description(text.into())];
+            assert_eq!(
+                read_line(&line, &mut ROOT.into()),
+                Ok(Some(AccountingEdit::Put(Entity::Account("a".into()), settings)))
+            );
+        }
+    }
+
+    #[test]
+    fn damaged_dumps_are_read_or_refused() {
+        let line =
+            "Account - 'a':Description='b: c':Fairshare=7:GrpTRES=cpu=4,mem=2G:MaxWallDurationPerJob=60:QOS='+x' # d";
+        crate::fuzz::assert_survives(line, |line| read_line(line, &mut ROOT.into()).is_ok());
+    }
 }

@@ -7,8 +7,8 @@ mod list;
 
 use std::ffi::OsString;
 
+use berth_model::Accounting;
 use berth_model::text::pairs::{Pair, lookup};
-use berth_model::{Accounting, Answer, Query};
 use berth_protocol::Client;
 
 use super::console::{Failure, Outcome};
@@ -97,11 +97,7 @@ struct Session {
 }
 
 pub(super) fn fetch(client: &mut Client) -> Outcome<Accounting> {
-    let refused = |refusal| Failure::refused("cannot read the accounts", refusal);
-    match client.query(Query::Accounting).map_err(refused)? {
-        Answer::Accounting(known) => Ok(*known),
-        _ => Err(refused(cluster::unexpected())),
-    }
+    cluster::accounting(client).map_err(|refusal| Failure::refused("cannot read the accounts", refusal))
 }
 
 fn main(args: Vec<OsString>) -> Outcome {

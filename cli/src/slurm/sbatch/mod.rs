@@ -112,12 +112,16 @@ const REFUSED_VARIABLES: &[(&str, &str)] = &[
     ("BURST_BUFFER", "bb"),
     ("CONTAINER", "container"),
     ("CORE_SPEC", "core-spec"),
+    ("DELAY_BOOT", "delay-boot"),
+    ("GPUS_PER_SOCKET", "gpus-per-socket"),
     ("GPU_BIND", "gpu-bind"),
     ("GPU_FREQ", "gpu-freq"),
     ("GRES_FLAGS", "gres-flags"),
     ("MEM_BIND", "mem-bind"),
     ("NETWORK", "network"),
     ("OVERCOMMIT", "overcommit"),
+    ("POWER", "power"),
+    ("PROFILE", "profile"),
     ("REQ_SWITCH", "switches"),
     ("SPREAD_JOB", "spread-job"),
     ("THREAD_SPEC", "thread-spec"),
@@ -147,6 +151,9 @@ impl Sbatch {
                     .and_error(format_args!("line {number}: {}", script::stray_word(&stray)))
                     .with_status(PROGRAM.usage_status));
             }
+            if line.has("wrap") {
+                return Err(locate(Failure::error("--wrap works on the command line alone")));
+            }
             Sbatch::default().take(&line).map_err(locate)?;
             all.append(line);
         }
@@ -164,6 +171,7 @@ fn main(args: Vec<OsString>) -> Outcome {
 
     let mut sbatch = Sbatch::default();
     let has_directives = first_look.wrap.is_none() && sbatch.take_directives(&script)?;
+    sbatch.take(&PROGRAM.parse_environment("SLURM_", &[("CLUSTERS", "clusters"), ("HINT", "hint")])?)?;
     sbatch.take(
         &PROGRAM.parse_environment("SBATCH_", &[job_options::VARIABLES, VARIABLES, REFUSED_VARIABLES].concat())?,
     )?;

@@ -11,8 +11,9 @@ use super::{Scontrol, unknown_key};
 use crate::slurm::clock::parse_time;
 use crate::slurm::cluster;
 use crate::slurm::console::{Failure, Outcome};
-use crate::slurm::job_options::one_gres;
+use crate::slurm::job_options::{memory_per_cpu, one_gres, time_min};
 use crate::slurm::options::set;
+use crate::slurm::selection::at_least_one;
 
 type Setter = fn(&mut JobUpdate, &str) -> TextResult<()>;
 
@@ -20,7 +21,7 @@ type Setter = fn(&mut JobUpdate, &str) -> TextResult<()>;
 const SETTERS: &[(&[&str], Setter)] = &[
     (&["JobName", "Name"], |it, text| set(&mut it.name, Some(text.into()))),
     (&["Comment"], |it, text| set(&mut it.comment, Some(given(text).map(String::from)))),
-    (&["TimeMin"], |it, text| set(&mut it.time_min, Some(given(text).map(time::parse_limit).transpose()?))),
+    (&["TimeMin"], |it, text| set(&mut it.time_min, Some(given(text).map_or(Ok(None), time_min)?))),
     (&["Partition"], |it, text| set(&mut it.partitions, Some(comma_list(text).map(String::from).collect()))),
     (&["Account"], |it, text| set(&mut it.account, Some(text.into()))),
     (&["QOS"], |it, text| set(&mut it.qos, Some(text.into()))),
@@ -40,7 +41,7 @@ const SETTERS: &[(&[&str], Setter)] = &[
     (&["NumTasks"], |it, text| set(&mut it.tasks, Some(parse_count(text)?))),
     (&["CPUsPerTask"], |it, text| set(&mut it.cpus_per_task, Some(parse_count(text)?))),
     (&["MinMemoryNode"], |it, text| set(&mut it.memory, Some(Memory::PerNode(parse_megabytes(text)?)))),
-    (&["MinMemoryCPU"], |it, text| set(&mut it.memory, Some(Memory::PerCpu(parse_megabytes(text)?)))),
+    (&["MinMemoryCPU"], |it, text| set(&mut it.memory, Some(memory_per_cpu(text)?))),
     (&["Gres", "TresPerNode"], |it, text| set(&mut it.gpus, Some(one_gres(text)?.map(|gpus| (GpusPer::Node, gpus))))),
     (&["Features"], |it, text| set(&mut it.constraint, Some(given(text).map(str::parse).transpose()?))),
     (&["ReqNodeList", "NodeList"], |it, text| set(&mut it.required_nodes, Some(hostlist::expand(text)?))),
@@ -127,7 +128,9 @@ impl Scontrol {
 }
 
 fn add_jobs(filter: &mut JobFilter, list: &str) -> TextResult<()> {
-    bracketed_list(list).try_for_each(|job| job.parse().map(|job| filter.jobs.push(job)))
+    at_least_one(bracketed_list(list), "a job id")?
+        .into_iter()
+        .try_for_each(|job| job.parse().map(|job| filter.jobs.push(job)))
 }
 
 /// `TimeLimit=+10` means `TimeLimit+=10`.

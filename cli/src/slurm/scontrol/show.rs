@@ -15,7 +15,7 @@ use super::{Scontrol, describe_cluster, describe_job, describe_reservation, load
 use crate::slurm::console::{Failure, Outcome, Output, print_line};
 use crate::slurm::job_facts::StepRow;
 use crate::slurm::selection::Selection;
-use crate::slurm::{clock, cluster, json};
+use crate::slurm::{clock, cluster, host_file, json};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Noun {
@@ -81,11 +81,10 @@ impl Scontrol {
                 Output::with(|out| names.iter().try_for_each(|name| writeln!(out, "{}", printable(name))))
             }
             Noun::Hostlist { sorted } => {
-                let read = |path| {
-                    fs::read_to_string(path).map_err(|e| Failure::error(format_args!("cannot read {path}: {e}")))
+                let mut names = match name {
+                    Some(path) if path.starts_with('/') => host_file::read(path)?,
+                    list => hosts(list)?,
                 };
-                let from_file = name.filter(|name| name.starts_with('/')).map(read).transpose()?;
-                let mut names = hosts(from_file.as_deref().or(name))?;
                 if sorted {
                     names.sort_by(|left, right| natural_order(left, right));
                 }
@@ -147,7 +146,7 @@ impl Scontrol {
     }
 
     fn show_reservations(&mut self, name: Option<&str>) -> Outcome {
-        let rows = (cluster::reservations(&mut self.client))
+        let rows = (cluster::reservations(&mut self.client, None))
             .map_err(|refusal| Failure::refused_plain("slurm_load_reservations error", refusal))?;
         let lines = describe_reservation::reservation;
         let kind = Kind { title: "Reservation", plural: "reservations", lines, json: json::reservation };
@@ -156,9 +155,7 @@ impl Scontrol {
 
     fn show_licenses(&mut self, name: Option<&str>) -> Outcome {
         let refused = |refusal| Failure::refused_plain("slurm_load_licenses error", refusal);
-        let Answer::Licenses(mut rows) = self.client.query(Query::Licenses).map_err(refused)? else {
-            return Err(refused(cluster::unexpected()));
-        };
+        let mut rows = cluster::licenses(&mut self.client).map_err(refused)?;
         rows.retain(|row| name.is_none_or(|name| row.name == name));
         let joint = if self.settings.one_line { " " } else { "\n    " };
         Output::with(|out| match &rows[..] {

@@ -95,9 +95,7 @@ const RESERVATIONS: Fields<ReservationRow> = Fields {
 
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
-    if let Some(operand) = line.operands.first() {
-        return Err(Failure::error(format_args!("Unrecognized option: {}", operand.display())));
-    }
+    line.refuse_operands("Unrecognized option")?;
     let mut sinfo = Sinfo::default();
     for source in [&PROGRAM.parse_environment("SINFO_", listing::VARIABLES)?, &line] {
         source.apply(OPTIONS, &mut sinfo)?;
@@ -105,7 +103,11 @@ fn main(args: Vec<OsString>) -> Outcome {
     }
     if sinfo.reservations {
         let refused = |refusal| Failure::refused_plain("slurm_load_reservations", refusal);
-        return sinfo.listing.run(refused, cluster::reservations, |out, rows| sinfo.print_reservations(out, &rows));
+        return sinfo.listing.run(
+            refused,
+            |client| cluster::reservations(client, None),
+            |out, rows| sinfo.print_reservations(out, &rows),
+        );
     }
     let refused = |refusal| Failure::refused_plain("slurm_load_partitions", refusal);
     sinfo

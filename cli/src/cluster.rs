@@ -1,18 +1,17 @@
-//! The questions that several commands ask the cluster.
+//! The questions that commands ask the cluster, each with the kind of answer that belongs to it.
 
 use std::sync::Arc;
 
-use berth_model::text::comma_list;
+use berth_model::text::{TextError, TextResult, comma_list};
 use berth_model::{
-    Answer, ClusterConfig, Command, JobAction, JobFilter, JobId, JobRef, JobRow, Milestone, NodeRow, PartitionRow,
-    Query, Refusal, RefusalCode, Reply, ReservationRow,
+    Accounting, Answer, Charge, ClusterConfig, Command, Explanation, JobAction, JobFilter, JobId, JobRef, JobRow,
+    LicenseRow, Milestone, NodeRow, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow, UsageRow, Window,
 };
 use berth_protocol::Client;
 
-use super::console::{Failure, Outcome};
-
-pub fn connect() -> Outcome<Client> {
-    Client::from_env().map_err(|refusal| Failure::error(refusal.detail))
+/// Fails only for a bad variable in the environment.
+pub fn connect() -> TextResult<Client> {
+    Client::from_env().map_err(|refusal| TextError(refusal.detail))
 }
 
 /// For an answer or a reply of the wrong kind.
@@ -58,11 +57,41 @@ pub fn nodes_and_partitions(client: &mut Client) -> Result<(Vec<NodeRow>, Vec<Pa
     }
 }
 
-pub fn reservations(client: &mut Client) -> Result<Vec<ReservationRow>, Refusal> {
-    match client.query(Query::Reservations { occurrences_in: None })? {
-        Answer::Reservations(rows) => Ok(rows),
-        _ => Err(unexpected()),
-    }
+pub fn nodes(client: &mut Client) -> Result<Vec<NodeRow>, Refusal> {
+    Ok(nodes_and_partitions(client)?.0)
+}
+
+pub fn reservations(client: &mut Client, occurrences_in: Option<Window>) -> Result<Vec<ReservationRow>, Refusal> {
+    let Answer::Reservations(rows) = client.query(Query::Reservations { occurrences_in })? else {
+        return Err(unexpected());
+    };
+    Ok(rows)
+}
+
+pub fn licenses(client: &mut Client) -> Result<Vec<LicenseRow>, Refusal> {
+    let Answer::Licenses(rows) = client.query(Query::Licenses)? else { return Err(unexpected()) };
+    Ok(rows)
+}
+
+pub fn accounting(client: &mut Client) -> Result<Accounting, Refusal> {
+    let Answer::Accounting(known) = client.query(Query::Accounting)? else { return Err(unexpected()) };
+    Ok(*known)
+}
+
+pub fn usage(client: &mut Client, name: Option<String>, window: Window) -> Result<Vec<UsageRow>, Refusal> {
+    let query = Query::ReservationUsage { name, window };
+    let Answer::ReservationUsage(rows) = client.query(query)? else { return Err(unexpected()) };
+    Ok(rows)
+}
+
+pub fn charges(client: &mut Client, period: Window) -> Result<Vec<Charge>, Refusal> {
+    let Answer::Charges(charges) = client.query(Query::Charges(period))? else { return Err(unexpected()) };
+    Ok(charges)
+}
+
+pub fn explanation(client: &mut Client, query: Query) -> Result<Explanation, Refusal> {
+    let Answer::Why(explanation) = client.query(query)? else { return Err(unexpected()) };
+    Ok(*explanation)
 }
 
 /// Blocks until the job has got that far, through outages of any length.
