@@ -19,8 +19,13 @@ pub struct BackupArgs {
 }
 
 #[derive(clap::Args)]
-#[command(disable_help_flag = true)]
+#[command(
+    disable_help_flag = true,
+    after_help = "Run it as the controller's user, with all controllers stopped.\n\n\
+    Example:\n  berth restore berth.backup --name ctl1 --data-dir /var/lib/berth/data"
+)]
 pub struct RestoreArgs {
+    /// Those of `berth-controller restore`
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<OsString>,
 }

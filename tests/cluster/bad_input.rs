@@ -38,10 +38,21 @@ fn a_bad_conf_line_is_named_and_starts_nothing() {
     let expected = ["bad.conf:3: KillWait", "\"soon\"", "bad.conf:4: UsePAM"];
     assert_mentions(&cluster.fails("berth up \"$CLUSTER\" --conf bad.conf"), &expected);
     assert_mentions(&cluster.fails("berth up \"$CLUSTER\" --set KilWait=5"), &["did you mean KillWait?"]);
+    assert_mentions(&cluster.fails("berth up \"$CLUSTER\" --conf gone.conf"), &["cannot read gone.conf"]);
     assert_eq!(cluster.ok("ls \"$CLUSTER\""), "");
 
     let check = cluster.run("berth check bad.conf");
     assert_eq!(check.status, Some(1));
     assert_mentions(&check.stdout, &expected);
     assert!(!format!("{check:?}").contains("sesame"));
+}
+
+#[test]
+fn a_simulation_refuses_an_unknown_zone_and_a_file_without_reservations() {
+    let shell = Cluster::unstarted();
+    shell.ok(
+        "printf '; MaxProcs: 1\\n1 0 0 9 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1\\n' >swf; : >empty; berth simulate swf",
+    );
+    assert_mentions(&shell.fails("berth simulate swf --reservations empty"), &["empty: it has no"]);
+    assert_mentions(&shell.fails("echo '; TimeZoneString: Mars' >>swf; berth simulate swf"), &["\"Mars\" is no zone"]);
 }

@@ -41,6 +41,7 @@ pub struct UpArgs {
 
 pub fn up(mut args: UpArgs) -> anyhow::Result<()> {
     if let Some(file) = &mut args.shape.conf {
+        File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
         *file = std::path::absolute(&file)?;
     }
     let dir = Site::locate(args.place.dir)?;

@@ -81,16 +81,23 @@ fn default_machine(trace: &Trace) -> anyhow::Result<ClusterConfig> {
         processors <= MAX_DEFAULT_NODES,
         "MaxProcs is above {MAX_DEFAULT_NODES}; describe the machine's nodes with --conf"
     );
+    let time_zone = trace.time_zone.clone().unwrap_or_else(|| "UTC".into());
+    ensure!(
+        TimeZone::get(&time_zone).is_ok(),
+        "TimeZoneString {time_zone:?} is no zone; write one such as Europe/Stockholm, or remove it"
+    );
     Ok(ClusterConfig {
         nodes: (1..=processors).map(|number| NodeDef::new(format!("n{number}"), 1, 1)).collect(),
         partitions: vec![Partition { default: true, ..Partition::new("batch") }],
-        time_zone: trace.time_zone.clone().filter(|name| TimeZone::get(name).is_ok()).unwrap_or_else(|| "UTC".into()),
+        time_zone,
         ..ClusterConfig::default()
     })
 }
 
 fn reserve(replay: &mut Replay, text: &str, now: Time, zone: &TimeZone) -> anyhow::Result<()> {
-    for (number, line) in conf::logical_lines(text) {
+    let lines = conf::logical_lines(text);
+    ensure!(!lines.is_empty(), "it has no `scontrol create reservation` line");
+    for (number, line) in lines {
         let created = edit(&line, now, zone).and_then(|edit| Ok(edit.map(|edit| replay.reserve(edit)).transpose()?));
         created.with_context(|| format!("line {number}"))?;
     }
