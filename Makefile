@@ -37,8 +37,9 @@ lint: setup ## Check the format, and run the linters on Rust, shell, Python and 
 	@scripts/setup lint
 	@scripts/lint
 
+# Only bash expands the tilde in PREFIX=~/.local.
 install: release ## Put the three programs in PREFIX/bin
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(addprefix $(RELEASE)/,$(PROGRAMS))
+	install -D -t "$(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin" $(addprefix $(RELEASE)/,$(PROGRAMS))
 
 dist: release ## Build a tarball and Debian packages in dist/
 	@scripts/setup dist
