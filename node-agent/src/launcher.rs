@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use berth_model::{AttemptId, Finish, Report};
@@ -16,6 +16,7 @@ use crate::assignment::{Assignment, Direction, Greeting, Holding, Host, Status};
 use crate::forker::{Forker, Handover};
 use crate::process;
 use crate::report::abandon;
+use crate::spares::Spares;
 use crate::spool::{self, Entry, Journal};
 use crate::wire::Wire;
 
@@ -23,17 +24,17 @@ use crate::wire::Wire;
 /// unmaking its process would otherwise be the largest cost.
 const SPARE_FOR: Duration = Duration::from_secs(1);
 
-/// Idle supervisors, with their last job's owner and end.
-type Spares = Rc<RefCell<Vec<(u32, Instant, Handover)>>>;
+/// By their last job's owner.
+type IdleSupervisors = Rc<Spares<u32, Handover>>;
 
 pub struct Supervisor {
     wire: Wire,
     /// If it may serve again: where it goes then, its job's owner, and the way to it.
-    reuse: Option<(Spares, u32, Handover)>,
+    reuse: Option<(IdleSupervisors, u32, Handover)>,
 }
 
 pub struct Launcher {
-    spares: Spares,
+    spares: IdleSupervisors,
     forker: RefCell<Forker>,
     syncs: mpsc::UnboundedSender<oneshot::Sender<Result<(), String>>>,
 }
@@ -50,7 +51,7 @@ impl Launcher {
                 waiting.drain(..).for_each(|launch| drop(launch.send(synced.clone())));
             }
         });
-        Launcher { spares: Spares::default(), forker: RefCell::new(forker), syncs }
+        Launcher { spares: Spares::new(SPARE_FOR), forker: RefCell::new(forker), syncs }
     }
 
     pub async fn launch(&self, assignment: Assignment, holding: Holding) -> anyhow::Result<Supervisor> {
@@ -72,8 +73,7 @@ impl Launcher {
 
     /// To a spare supervisor of this user, or else to a new one.
     fn hand_over(&self, listener: UnixListener, user: Option<u32>) -> io::Result<Handover> {
-        let mut spares = self.spares.borrow_mut();
-        let spare = spares.iter().rposition(|(uid, ..)| Some(*uid) == user).map(|index| spares.remove(index).2);
+        let spare = user.and_then(|user| self.spares.take(&user));
         if let Some(spare) = spare.filter(|spare| spare.send(&listener).is_ok()) {
             return Ok(spare);
         }
@@ -104,11 +104,7 @@ impl Supervisor {
             }
         }
         if let Some((spares, uid, handover)) = reuse {
-            spares.borrow_mut().push((uid, Instant::now(), handover));
-            actix::spawn(async move {
-                tokio::time::sleep(SPARE_FOR).await;
-                spares.borrow_mut().retain(|(_, since, _)| since.elapsed() < SPARE_FOR);
-            });
+            spares.keep(uid, handover);
         }
         true
     }

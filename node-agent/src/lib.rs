@@ -22,6 +22,8 @@ mod quota;
 mod relay;
 mod report;
 mod search;
+mod spares;
+mod splice;
 mod spool;
 mod supervisor;
 mod tunnel;

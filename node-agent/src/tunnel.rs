@@ -13,6 +13,7 @@ use berth_protocol::step::Visit;
 use berth_protocol::step_channel::Packet;
 use berth_protocol::tls::{Connection, Role, Tls};
 use berth_protocol::{Ask, Response};
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
@@ -21,11 +22,13 @@ use tokio::time::timeout;
 use crate::assignment::Greeting;
 use crate::attempts::{Attempts, Locate};
 use crate::relay::Relay;
+use crate::spares::Spares;
+use crate::splice::{self, SILENCE};
 use crate::wire::{self, Wire};
 
-/// Between agents an empty frame is sent this often, because a host that dies closes nothing.
-const HEARTBEAT: Duration = Duration::from_secs(10);
-const SILENCE: Duration = Duration::from_secs(60);
+/// How long a connection to another agent is kept for the next tunnel. Its handshake would be a short step's largest cost.
+const SPARE_FOR: Duration = Duration::from_secs(30);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 /// Anyone who can reach the port can begin one.
 const MAX_HANDSHAKES: usize = 1024;
 
@@ -40,24 +43,18 @@ pub struct Tunnels {
     addresses: Addresses,
     /// Held while the leader is asked for addresses, so that a wide step asks once.
     asking: Mutex<()>,
+    /// By address.
+    spares: Rc<Spares<String, Connection>>,
 }
 
 enum Next {
     Supervisor(Wire),
-    Agent(Box<Connection>),
-}
-
-/// Which sides of a copy are connections between agents.
-#[derive(Clone, Copy, PartialEq)]
-enum Remote {
-    Neither,
-    Source,
-    Sink,
+    Agent { address: String, connection: Box<Connection>, answer: Bytes },
 }
 
 impl Tunnels {
     pub fn new(tls: Tls, relay: Rc<Relay>, node: Option<(String, Addr<Attempts>)>, addresses: Addresses) -> Tunnels {
-        Tunnels { tls, relay, node, addresses, asking: Mutex::new(()) }
+        Tunnels { tls, relay, node, addresses, asking: Mutex::new(()), spares: Spares::new(SPARE_FOR) }
     }
 
     /// For a client on this host. `taken` is called for each of its frames.
@@ -68,12 +65,19 @@ impl Tunnels {
         mut writer: Writer<impl AsyncWrite + Unpin>,
         taken: impl Fn(),
     ) -> Result<(), FrameError> {
-        let client = (&mut reader, &mut writer);
         match self.dial(visit).await {
             Ok(Next::Supervisor(mut next)) => {
-                carry_client(client, (&mut next.reader, &mut next.writer), false, taken).await
+                splice::carry_client((&mut reader, &mut writer), (&mut next.reader, &mut next.writer), false, taken)
+                    .await;
             }
-            Ok(Next::Agent(mut next)) => carry_client(client, (&mut next.reader, &mut next.writer), true, taken).await,
+            Ok(Next::Agent { address, mut connection, answer }) => {
+                // The supervisor has to hear of a client that has gone already.
+                let _ = writer.send_bytes(&answer).await;
+                let next = (&mut connection.reader, &mut connection.writer);
+                if splice::carry_client((&mut reader, &mut writer), next, true, taken).await {
+                    self.spares.keep(address, *connection);
+                }
+            }
             Err(refusal) => writer.send(&Packet::Refused(refusal)).await?,
         }
         Ok(())
@@ -97,15 +101,16 @@ impl Tunnels {
     }
 
     async fn receive(&self, Connection { mut reader, mut writer, .. }: Connection) -> Result<(), FrameError> {
-        let visit = timeout(SILENCE, reader.receive()).await.map_err(std::io::Error::from)??;
-        match self.enter(visit).await {
-            Ok(mut next) => tokio::select! {
-                () = copy(&mut reader, &mut next.writer, Remote::Source, || {}) => {}
-                () = copy(&mut next.reader, &mut writer, Remote::Sink, || {}) => {}
-            },
-            Err(refusal) => writer.send(&Packet::Refused(refusal)).await?,
+        loop {
+            let visit = timeout(SILENCE, reader.receive()).await.map_err(std::io::Error::from)??;
+            let mut next = match self.enter(visit).await {
+                Ok(next) => next,
+                Err(refusal) => return writer.send(&Packet::Refused(refusal)).await,
+            };
+            if !splice::carry_visitor((&mut reader, &mut writer), (&mut next.reader, &mut next.writer)).await {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     async fn locate(&self, job: JobId, number: Option<u32>) -> Option<AttemptId> {
@@ -150,10 +155,18 @@ impl Tunnels {
     }
 
     async fn call_on(&self, node: &str, address: &str, visit: &Visit) -> Result<Next, Refusal> {
-        let call = async {
-            let mut connection = self.tls.connect(address, Role::Agent).await?;
-            connection.writer.send(visit).await.map(|()| Next::Agent(Box::new(connection)))
+        let ask = async |mut connection: Connection| {
+            connection.writer.send(visit).await?;
+            let answer =
+                timeout(ANSWER_PATIENCE, connection.reader.receive_bytes()).await.map_err(std::io::Error::from)??;
+            Ok::<_, FrameError>(Next::Agent { address: address.into(), connection: Box::new(connection), answer })
         };
+        if let Some(spare) = self.spares.take(&address.into())
+            && let Ok(next) = ask(spare).await
+        {
+            return Ok(next);
+        }
+        let call = async { ask(self.tls.connect(address, Role::Agent).await?).await };
         call.await.map_err(|error| {
             RefusalCode::Unavailable.because(format!("cannot reach the agent of {node} at {address}: {error}"))
         })
@@ -203,47 +216,4 @@ impl Tunnels {
 
 pub fn ended(job: JobId) -> Refusal {
     RefusalCode::AlreadyDone.because(format!("job {job} has ended"))
-}
-
-type Side<'a, R, W> = (&'a mut Reader<R>, &'a mut Writer<W>);
-
-async fn carry_client(
-    client: Side<'_, impl AsyncRead + Unpin, impl AsyncWrite + Unpin>,
-    next: Side<'_, impl AsyncRead + Unpin, impl AsyncWrite + Unpin>,
-    remote: bool,
-    taken: impl Fn(),
-) {
-    let (up, down) = if remote { (Remote::Sink, Remote::Source) } else { (Remote::Neither, Remote::Neither) };
-    let until_gone = async {
-        copy(client.0, next.1, up, taken).await;
-        // The supervisor closes when it has read this. Closing first could reset the connection and lose it.
-        let _ = next.1.send(&Packet::Gone).await;
-        tokio::time::sleep(SILENCE).await;
-    };
-    tokio::select! {
-        () = until_gone => {}
-        () = copy(next.0, client.1, down, || {}) => {}
-    }
-}
-
-/// Ends only with its source: a sink that has failed may still have frames for the other direction.
-async fn copy(
-    source: &mut Reader<impl AsyncRead + Unpin>,
-    sink: &mut Writer<impl AsyncWrite + Unpin>,
-    remote: Remote,
-    taken: impl Fn(),
-) {
-    let mut open = true;
-    loop {
-        let frame =
-            match timeout(if remote == Remote::Source { SILENCE } else { HEARTBEAT }, source.receive_bytes()).await {
-                Ok(Ok(frame)) => frame,
-                Err(_) if remote != Remote::Source => Default::default(),
-                _ => return,
-            };
-        taken();
-        if open && (!frame.is_empty() || remote == Remote::Sink) {
-            open = sink.send_bytes(&frame).await.is_ok();
-        }
-    }
 }

@@ -36,7 +36,8 @@ pub struct Visit {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToNode {
-    /// Claims an interactive allocation. It ends with this session, unless it is `lasting`.
+    /// Claims an interactive allocation. It ends with this session, unless it is `lasting`. The answer comes when the
+    /// allocation is ready for steps.
     Hold {
         lasting: bool,
     },
@@ -78,7 +79,7 @@ pub enum FromNode {
     Abort(u8),
     /// The first node has given its tasks this signal, and the others are to get it too.
     Signal(i32),
-    /// The job is being ended. The line is for the user, if the session has a step.
+    /// The job is being ended. The line is for the user, if this cuts off a step of the session.
     Stopping {
         why: Stop,
         line: Option<String>,

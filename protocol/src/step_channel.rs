@@ -28,7 +28,7 @@ pub enum Packet {
     /// How many messages the sender has had. A supervisor opens each connection with this.
     Confirm(u64),
     Message(Bytes),
-    /// From the client's agent: the client has exited.
+    /// From the client's agent: the client has exited. Between agents it also ends the tunnel.
     Gone,
     /// Instead of the first `Confirm`. It is worth trying again if the code is `Unavailable`.
     Refused(Refusal),

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use berth_model::{Exit, JobId, Stop};
-use berth_protocol::step::{FromNode, ToNode};
+use berth_protocol::step::FromNode;
 use nix::libc::{SIGHUP, SIGTERM};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -18,8 +18,8 @@ use super::Program;
 use super::console::{Failure, Outcome};
 use super::job_options::{self, JobOptions};
 use super::options::{Opt, no_effect, opt, set, specs, unsupported};
-use super::srun::allocation::{Allocation, Wish, parse_patience};
-use super::srun::links::{FIRST, Links};
+use super::srun::allocation::{Allocation, Claim, Wish, parse_patience};
+use super::srun::links::Links;
 use super::srun::signals::{self, Signals};
 
 pub const PROGRAM: Program = Program {
@@ -77,22 +77,15 @@ fn main(args: Vec<OsString>) -> Outcome {
     };
     let submission = salloc.job.submission(&PROGRAM, &name)?;
     signals::run_with_signals(async |signals| {
-        let (options, patience) = (&salloc.job, salloc.immediate);
+        let (options, patience, lasting) = (&salloc.job, salloc.immediate, salloc.no_shell);
         let context = "Job submit/allocate failed";
-        let wish = Wish { program: &PROGRAM, options, submission: submission.clone(), patience, context };
+        let wish = Wish { program: &PROGRAM, options, submission: submission.clone(), patience, lasting, context };
         let on_queued = |job| {
             salloc.say(format!("Pending job allocation {job}"));
             salloc.say(format!("job {job} queued and waiting for resources"));
         };
-        let allocation = Allocation::obtain(wish, signals, on_queued).await?;
+        let (allocation, Claim { mut links, variables }) = Allocation::obtain(wish, signals, on_queued).await?;
         let job = allocation.job;
-        let mut links = Links::to_first_node(job);
-        links.send(FIRST, ToNode::Hold { lasting: salloc.no_shell });
-        let variables = match links.next().await.1 {
-            Ok(FromNode::Held(variables)) => variables,
-            Ok(_) => return Err(Failure::plain(format_args!("salloc: Job allocation {job} has been revoked"))),
-            Err(refusal) => return Err(Failure::refused(context, refusal)),
-        };
         if allocation.queued {
             salloc.say(format!("job {job} has been allocated resources"));
         }

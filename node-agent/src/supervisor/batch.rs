@@ -74,12 +74,12 @@ fn environment(attempt: &Attempt, payload: &Payload) -> Environment {
 }
 
 /// Adds an error to the script's standard error.
-pub async fn tell_owner(attempt: &Attempt, message: &str) {
+pub async fn tell_owner(attempt: &Attempt, message: impl FnOnce() -> String) {
     if attempt.assignment.payload.is_none() {
         return;
     }
     let [.., path] = attempt.assignment.batch_paths();
-    let line = format!("{}: error: {message}\n", attempt.speaker());
+    let line = format!("{}: error: {}\n", attempt.speaker(), message());
     program::as_owner(attempt, || {
         OpenOptions::new().append(true).custom_flags(O_NONBLOCK).open(path)?.write_all(line.as_bytes())
     })

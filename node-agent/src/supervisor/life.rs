@@ -147,8 +147,10 @@ async fn run(attempt: &Attempt) -> Finish {
     let job = attempt.assignment.launch.job.id;
     if let Some(why) = stopped {
         attempt.stop(why);
-        batch::tell_owner(attempt, &cancellation(attempt, &format!("JOB {job}"), why)).await;
-        attempt.signal_all(&[SIGCONT, SIGTERM]);
+        batch::tell_owner(attempt, || cancellation(attempt, &format!("JOB {job}"), why)).await;
+        if attempt.children.reap() {
+            attempt.signal_all(&[SIGCONT, SIGTERM]);
+        }
         if timeout(attempt.config().kill_wait.duration(), attempt.children.all_gone()).await.is_err() {
             kill_rest(attempt).await;
         }
@@ -160,7 +162,8 @@ async fn run(attempt: &Attempt) -> Finish {
     let kills = attempt.cgroup.memory_kills();
     if kills > 0 {
         let words = "Some of your processes may have been killed by the cgroup out-of-memory handler.";
-        batch::tell_owner(attempt, &format!("Detected {kills} oom-kill event(s) in StepId={job}.batch. {words}")).await;
+        batch::tell_owner(attempt, || format!("Detected {kills} oom-kill event(s) in StepId={job}.batch. {words}"))
+            .await;
     }
     finish(attempt, ended, stopped, kills)
 }

@@ -135,7 +135,7 @@ async fn stay_connected(
 async fn announce_stop(attempt: &Attempt, session: &Session) {
     let why = attempt.told(|orders| orders.stop).await;
     let job = attempt.assignment.launch.job.id;
-    let line = session.step.get().map(|step| {
+    let line = session.step.get().filter(|_| why != Stop::Finished).map(|step| {
         format!("{}: error: {}", attempt.speaker(), life::cancellation(attempt, &format!("STEP {job}.{step}"), why))
     });
     session.say(FromNode::Stopping { why, line }).await;
@@ -147,6 +147,9 @@ async fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
         ToNode::Hold { lasting } => {
             session.holds.set(!lasting && attempt.assignment.launch.job.spec.interactive);
             attempt.sessions.claimed.notify_one();
+            if let Err(refusal) = step::admitted(attempt).await {
+                return session.say(FromNode::Refused(refusal)).await;
+            }
             let variables = Environment::of_allocation(&attempt.assignment);
             let entries =
                 variables.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into());

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use berth_model::text::{TextResult, parse_number};
 use berth_model::{
-    Answer, Command, Exit, JobAction, JobFilter, JobId, JobRow, Milestone, Query, Refusal, RefusalCode, Reply,
-    Submission,
+    Command, Exit, JobAction, JobFilter, JobId, JobRow, Milestone, Refusal, RefusalCode, Reply, Submission,
 };
 use berth_protocol::Client;
 use berth_protocol::local::LocalRequest;
+use berth_protocol::step::{FromNode, ToNode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::links::{self, AgentConnection};
+use super::links::{self, AgentConnection, FIRST, Links};
 use super::signals::Signals;
 use crate::slurm::console::{Failure, Outcome};
 use crate::slurm::job_options::JobOptions;
@@ -37,8 +37,17 @@ pub struct Wish<'a> {
     pub submission: Submission,
     /// `--immediate`.
     pub patience: Option<Duration>,
+    /// The allocation is to outlive its client.
+    pub lasting: bool,
     /// What a refusal's line begins with.
     pub context: &'static str,
+}
+
+/// The session with the job's first node that holds the allocation.
+pub struct Claim {
+    pub links: Links,
+    /// Those that describe the allocation, as `NAME=value`.
+    pub variables: Vec<Vec<u8>>,
 }
 
 /// The value of `--immediate`.
@@ -48,8 +57,12 @@ pub fn parse_patience(text: &str) -> TextResult<Option<Duration>> {
 
 impl Allocation {
     /// Returns when the job is ready for steps. `on_queued` is called if it has to wait for others.
-    pub async fn obtain(wish: Wish<'_>, signals: &mut Signals, on_queued: impl FnOnce(JobId)) -> Outcome<Allocation> {
-        let Wish { program, options, mut submission, patience, context } = wish;
+    pub async fn obtain(
+        wish: Wish<'_>,
+        signals: &mut Signals,
+        on_queued: impl FnOnce(JobId),
+    ) -> Outcome<(Allocation, Claim)> {
+        let Wish { program, options, mut submission, patience, lasting, context } = wish;
         let refused = |refusal| Failure::refused(context, refusal);
         let mut client = cluster::connect()?;
         cluster::check_name(&mut client, options.clusters.as_deref()).map_err(refused)?;
@@ -62,54 +75,62 @@ impl Allocation {
         if !options.quiet {
             program.warn(warnings);
         }
-        let (sender, mut started) = oneshot::channel();
-        let mut waiter = cluster::connect()?;
-        thread::spawn(move || sender.send(cluster::wait_for(&mut waiter, job, Milestone::Started)));
         let guard = links::ask_agent(&LocalRequest::Guard(job)).await.ok();
         let mut allocation = Allocation { job, queued: false, client, guard };
 
         let submitted = Instant::now();
-        let wait = async {
-            if let Ok(rows) = timeout_at(submitted + MOMENT, &mut started).await {
-                return rows.unwrap_or(Err(cluster::unexpected()));
-            }
-            if let Some(patience) = patience {
-                if let Ok(rows) = timeout_at(submitted + patience, &mut started).await {
-                    return rows.unwrap_or(Err(cluster::unexpected()));
-                }
-                if let Some(row) = allocation.pending()? {
-                    return Err(
-                        RefusalCode::NodesBusy.because(format!("job {job} would have waited for {}", row.reason))
-                    );
-                }
-            } else if allocation.pending().is_ok_and(|row| row.is_some()) {
-                allocation.queued = true;
-                on_queued(job);
-            }
-            started.await.unwrap_or(Err(cluster::unexpected()))
-        };
         let revoked = || Failure::plain(format_args!("{}: Job allocation {job} has been revoked", program.name));
-        let failure = tokio::select! {
-            rows = wait => match rows.map(|rows| rows.into_iter().find_map(|row| row.job.end.clone())) {
-                Ok(None) => return Ok(allocation),
-                Ok(Some(end)) => revoked().and_error(end.detail.unwrap_or_default()),
-                Err(refusal) => refused(refusal),
-            },
-            _ = signals.fatal() => revoked(),
+        let wait = async {
+            // A job that was placed at once is ready before the leader has recorded so.
+            if let Ok(claim) = Claim::make(Links::try_first_node(job), lasting).await {
+                return Ok(claim);
+            }
+            let rows = allocation.start(cluster::connect()?, submitted, patience, on_queued).await.map_err(refused)?;
+            if let Some(end) = rows.into_iter().find_map(|row| row.job.end.clone()) {
+                return Err(revoked().and_error(end.detail.unwrap_or_default()));
+            }
+            let claimed = Claim::make(Links::to_first_node(job), lasting).await;
+            claimed
+                .map_err(|refusal| if refusal.code == RefusalCode::AlreadyDone { revoked() } else { refused(refusal) })
         };
-        allocation.end(JobAction::Cancel).await;
-        Err(failure)
-    }
-
-    fn filter(&self) -> Box<JobFilter> {
-        Box::new(JobFilter { jobs: vec![self.job.into()], ..JobFilter::default() })
-    }
-
-    fn pending(&mut self) -> Result<Option<JobRow>, Refusal> {
-        match self.client.query(Query::Jobs { filter: self.filter(), with_steps: false })? {
-            Answer::Jobs(rows) => Ok(rows.into_iter().find(|row| row.job.is_pending())),
-            _ => Err(cluster::unexpected()),
+        let claimed = tokio::select! {
+            claimed = wait => claimed,
+            _ = signals.fatal() => Err(revoked()),
+        };
+        match claimed {
+            Ok(claim) => Ok((allocation, claim)),
+            Err(failure) => {
+                allocation.end(JobAction::Cancel).await;
+                Err(failure)
+            }
         }
+    }
+
+    /// Returns the job once the leader knows that it has started or ended.
+    async fn start(
+        &mut self,
+        mut waiter: Client,
+        submitted: Instant,
+        patience: Option<Duration>,
+        on_queued: impl FnOnce(JobId),
+    ) -> Result<Vec<JobRow>, Refusal> {
+        let (job, (sender, started)) = (self.job, oneshot::channel());
+        thread::spawn(move || sender.send(cluster::wait_for(&mut waiter, job, Milestone::Started)));
+        let mut started = std::pin::pin!(async { started.await.unwrap_or(Err(cluster::unexpected())) });
+        if let Ok(rows) = timeout_at(submitted + patience.unwrap_or_default().max(MOMENT), &mut started).await {
+            return rows;
+        }
+        let pending = cluster::jobs(&mut self.client, only(job), false)
+            .map(|rows| rows.into_iter().find(|row| row.job.is_pending()));
+        if patience.is_some() {
+            if let Some(row) = pending? {
+                return Err(RefusalCode::NodesBusy.because(format!("job {job} would have waited for {}", row.reason)));
+            }
+        } else if pending.is_ok_and(|row| row.is_some()) {
+            self.queued = true;
+            on_queued(job);
+        }
+        started.await
     }
 
     pub async fn finish(self, exit: Exit) {
@@ -118,7 +139,7 @@ impl Allocation {
 
     /// If the leader cannot be told, the job's first node ends the job when it sees the client go.
     async fn end(mut self, action: JobAction) {
-        if self.client.command(Command::Jobs(self.filter(), action)).is_ok() {
+        if cluster::act(&mut self.client, only(self.job), action).is_ok() {
             self.leave().await;
         }
     }
@@ -129,4 +150,21 @@ impl Allocation {
             let _ = writer.send(&()).await;
         }
     }
+}
+
+impl Claim {
+    async fn make(mut links: Links, lasting: bool) -> Result<Claim, Refusal> {
+        links.send(FIRST, ToNode::Hold { lasting });
+        match links.next().await.1? {
+            FromNode::Held(variables) => {
+                Ok(Claim { links, variables: variables.into_iter().map(Into::into).collect() })
+            }
+            FromNode::Refused(refusal) => Err(refusal),
+            _ => Err(RefusalCode::AlreadyDone.because("the job is ending")),
+        }
+    }
+}
+
+fn only(job: JobId) -> JobFilter {
+    JobFilter { jobs: vec![job.into()], ..JobFilter::default() }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth_model::{JobId, Refusal, RefusalCode};
+use berth_model::{AttemptId, JobId, Refusal, RefusalCode};
 use berth_protocol::frame::{self, FrameError, MAX_FRAME_BYTES, Reader, Writer};
 use berth_protocol::local::{self, LocalRequest};
 use berth_protocol::step::{FromNode, Route, ToNode};
@@ -35,14 +35,26 @@ pub struct Links {
 
 impl Links {
     pub fn to_first_node(job: JobId) -> Links {
+        Links::new(job, FIRST_PATIENCE)
+    }
+
+    /// It gives up at once if the job is not on its first node yet.
+    pub fn try_first_node(job: JobId) -> Links {
+        Links::new(job, Duration::ZERO)
+    }
+
+    fn new(job: JobId, patience: Duration) -> Links {
         let (hear, heard) = mpsc::channel(4);
         let mut links = Links { job, senders: Vec::new(), hear, heard };
-        links.open(None);
+        links.open_within(None, patience);
         links
     }
 
-    /// `node` is a name and the attempt's number.
-    pub fn open(&mut self, node: Option<(String, u32)>) -> usize {
+    pub fn open(&mut self, node: &str, attempt: AttemptId) -> usize {
+        self.open_within(Some((node.into(), attempt.number)), FIRST_PATIENCE)
+    }
+
+    fn open_within(&mut self, node: Option<(String, u32)>, patience: Duration) -> usize {
         let route = Route { job: self.job, node, session: Uuid::new_v4(), resume: None };
         let (link, hear) = (self.senders.len(), self.hear.clone());
         let (sender, mut queue) = mpsc::unbounded_channel();
@@ -59,7 +71,7 @@ impl Links {
                     let _ = hear.send((link, Ok(message))).await;
                 }
             };
-            let (refusal, ()) = tokio::join!(stay_connected(channel, route), pass_on);
+            let (refusal, ()) = tokio::join!(stay_connected(channel, route, patience), pass_on);
             let _ = hear.send((link, Err(refusal))).await;
         });
         link
@@ -99,8 +111,8 @@ async fn connect(route: &Route) -> Result<(AgentConnection, u64), Refusal> {
 }
 
 /// Returns why the node is out of reach for good.
-async fn stay_connected(mut channel: Channel<ToNode, FromNode>, mut route: Route) -> Refusal {
-    let (mut deadline, mut pause) = (Instant::now() + FIRST_PATIENCE, FIRST_PAUSE);
+async fn stay_connected(mut channel: Channel<ToNode, FromNode>, mut route: Route, patience: Duration) -> Refusal {
+    let (mut deadline, mut pause) = (Instant::now() + patience, FIRST_PAUSE);
     loop {
         match connect(&route).await {
             Ok(((mut reader, mut writer), their_count)) => {

@@ -23,7 +23,7 @@ use nix::libc::SIGKILL;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::time::{Instant, timeout_at};
 
-use self::allocation::{Allocation, Wish};
+use self::allocation::{Allocation, Claim, Wish};
 use self::links::{FIRST, Links};
 use self::options::{Mpi, OPTIONS, OWN_VARIABLES, Srun, VARIABLES};
 use self::running::Running;
@@ -148,14 +148,13 @@ impl Plan {
             (submission.spec.shape.tasks, submission.spec.shape.tasks_per_node) = (None, None);
         }
         let (options, patience) = (&self.srun.job, self.srun.immediate);
-        let wish = Wish { program: &PROGRAM, options, submission, patience, context: "Unable to allocate resources" };
+        let context = "Unable to allocate resources";
+        let wish = Wish { program: &PROGRAM, options, submission, patience, lasting: false, context };
         let on_queued = |job| self.say(format!("job {job} queued and waiting for resources"));
-        let allocation = Allocation::obtain(wish, signals, on_queued).await?;
+        let (allocation, Claim { mut links, .. }) = Allocation::obtain(wish, signals, on_queued).await?;
         if allocation.queued {
             self.say(format!("job {} has been allocated resources", allocation.job));
         }
-        let mut links = Links::to_first_node(allocation.job);
-        links.send(FIRST, ToNode::Hold { lasting: false });
         let ended = self.run_step(&mut links, allocation.job, signals).await;
         allocation.finish(ended.as_ref().map_or(Exit { code: 1, signal: 0 }, |ending| ending.exit)).await;
         ended
@@ -280,8 +279,7 @@ impl Plan {
         let pmi = (srun.mpi == Mpi::Pmi).then(|| describe::process_mapping(ranks.sorted().map(|(_, index)| index)));
         let step_tasks = layout.task_count();
         let start = |(index, node): (u32, &StepNode)| {
-            let link =
-                if node.position == 0 { FIRST } else { links.open(Some((node.name.clone(), layout.attempt.number))) };
+            let link = if node.position == 0 { FIRST } else { links.open(&node.name, layout.attempt) };
             let (slots, variables, pmi, command) =
                 (node.tasks.clone(), variables.clone(), pmi.clone(), command.clone());
             links.send(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_model::text::printable;
-use berth_model::{Exit, Refusal, Stop};
+use berth_model::{Exit, Refusal};
 use berth_protocol::step::{Ending, FromNode, INPUT_WINDOW, Layout, ToNode};
 use nix::libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGWINCH};
 use tokio::time::{Instant, sleep_until};
@@ -215,8 +215,8 @@ impl<'a> Running<'a> {
                 let others = self.nodes.keys().filter(|&&other| other != FIRST);
                 others.for_each(|&other| self.links.send(other, ToNode::Signal(signal)));
             }
-            Ok(FromNode::Stopping { why, line }) => {
-                line.into_iter().filter(|_| why != Stop::Finished).for_each(|line| self.write_line(line));
+            Ok(FromNode::Stopping { line, .. }) => {
+                line.into_iter().for_each(|line| self.write_line(line));
                 self.terminate();
             }
             Ok(FromNode::Held(_) | FromNode::Busy | FromNode::Placed(_) | FromNode::Filed) => {}
