@@ -57,6 +57,8 @@ pub struct Host {
     /// The agent's `PATH`, on which hooks find the commands.
     pub search_path: OsString,
     pub cgroups: Hierarchies,
+    /// The soft and hard limit on open files that the agent was given, and that jobs get.
+    pub file_limit: (u64, u64),
 }
 
 /// What an agent must know of an attempt that it adopts.

@@ -17,6 +17,8 @@ use crate::device_filter;
 
 /// Under v2 a group with processes cannot hand controllers down, so jobs cannot go under the agent's own group.
 const UNIFIED_PARENT: &str = "berth";
+/// For the same reason a job's processes go in a group beneath its own, beside those of its steps.
+const UNIFIED_HOME: &str = "job";
 
 /// Where each controller's groups are made; `None` for one that the agent cannot use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +41,12 @@ pub struct Bounds<'a> {
 }
 
 /// One attempt's groups. It may have none.
-pub struct Cgroup(Hierarchies);
+#[derive(Clone)]
+pub struct Cgroup {
+    groups: Hierarchies,
+    /// Where processes go, within the memory group.
+    home: Option<Parent>,
+}
 
 impl Hierarchies {
     pub fn detect() -> Hierarchies {
@@ -58,10 +65,11 @@ impl Hierarchies {
     }
 
     pub fn group(&self, name: &str) -> Cgroup {
-        let below = |parent: &Option<Parent>| {
-            parent.as_ref().map(|parent| Parent { dir: parent.dir.join(name), unified: parent.unified })
-        };
-        Cgroup(Hierarchies { memory: below(&self.memory), cpuset: below(&self.cpuset), devices: below(&self.devices) })
+        let below = |parent: &Option<Parent>| parent.as_ref().map(|parent| parent.child(name));
+        let groups =
+            Hierarchies { memory: below(&self.memory), cpuset: below(&self.cpuset), devices: below(&self.devices) };
+        let home = groups.memory.clone().map(|group| if group.unified { group.child(UNIFIED_HOME) } else { group });
+        Cgroup { groups, home }
     }
 }
 
@@ -86,6 +94,28 @@ fn locate(controller: &str, mountinfo: &str, own_groups: &str) -> Option<(PathBu
 }
 
 impl Parent {
+    fn child(&self, name: impl AsRef<Path>) -> Parent {
+        Parent { dir: self.dir.join(name), unified: self.unified }
+    }
+
+    /// Its children, and then itself.
+    fn family(&self) -> impl Iterator<Item = Parent> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        children.map(|entry| self.child(entry.file_name())).chain([self.clone()])
+    }
+
+    fn limit_memory(&self, megabytes: u64) -> anyhow::Result<()> {
+        let bytes = (megabytes << 20).to_string();
+        if self.unified {
+            self.write("memory.max", &bytes)?;
+            self.write_if_present("memory.swap.max", "0")
+        } else {
+            self.write("memory.limit_in_bytes", &bytes)?;
+            self.write_if_present("memory.memsw.limit_in_bytes", &bytes)
+        }
+    }
+
     fn write(&self, file: &str, value: &str) -> anyhow::Result<()> {
         let path = self.dir.join(file);
         fs::write(&path, value).with_context(|| format!("cannot write {value:?} to {}", path.display()))
@@ -112,28 +142,19 @@ impl Parent {
 
 impl Cgroup {
     pub fn create(&self, bounds: &Bounds) -> anyhow::Result<()> {
-        if let Some(group) = &self.0.memory {
+        if let Some(group) = &self.groups.memory {
             group.create(Some("memory"))?;
-            match bounds.memory_mb.map(|megabytes| (megabytes << 20).to_string()) {
-                Some(bytes) if group.unified => {
-                    group.write("memory.max", &bytes)?;
-                    group.write_if_present("memory.swap.max", "0")?;
-                }
-                Some(bytes) => {
-                    group.write("memory.limit_in_bytes", &bytes)?;
-                    group.write_if_present("memory.memsw.limit_in_bytes", &bytes)?;
-                }
-                None => {}
-            }
+            bounds.memory_mb.map_or(Ok(()), |megabytes| group.limit_memory(megabytes))?;
+            self.home.iter().filter(|home| *home != group).try_for_each(|home| home.create(Some("memory")))?;
         }
-        if let Some(group) = &self.0.cpuset {
+        if let Some(group) = &self.groups.cpuset {
             group.create(Some("cpuset"))?;
             if !group.unified {
                 group.write("cpuset.mems", group.read("../cpuset.mems").trim())?;
             }
             group.write("cpuset.cpus", &bounds.cpus.iter().join(","))?;
         }
-        if let Some(group) = &self.0.devices {
+        if let Some(group) = &self.groups.devices {
             group.create(None)?;
             let denied: Vec<_> = bounds.denied_devices.iter().map(|path| device_number(path)).try_collect()?;
             if group.unified {
@@ -147,42 +168,64 @@ impl Cgroup {
         Ok(())
     }
 
+    /// The same groups, with a smaller one for a step's memory inside the job's.
+    pub fn create_for_step(&self, step: u32, megabytes: u64) -> anyhow::Result<Cgroup> {
+        let home = self.groups.memory.as_ref().map(|job| job.child(format!("step{step}")));
+        if let Some(home) = &home {
+            home.create(Some("memory"))?;
+            home.limit_memory(megabytes)?;
+        }
+        Ok(Cgroup { groups: self.groups.clone(), home })
+    }
+
+    /// One that still has a daemon in it goes with the job's.
+    pub fn remove_for_step(&self) {
+        self.home.iter().for_each(|home| drop(fs::remove_dir(&home.dir)));
+    }
+
     fn groups(&self) -> impl Iterator<Item = &Parent> {
-        [&self.0.memory, &self.0.cpuset, &self.0.devices].into_iter().flatten().unique_by(|group| &group.dir)
+        [&self.groups.memory, &self.groups.cpuset, &self.groups.devices]
+            .into_iter()
+            .flatten()
+            .unique_by(|group| &group.dir)
     }
 
     pub fn confines_devices(&self) -> bool {
-        self.0.devices.is_some()
+        self.groups.devices.is_some()
     }
 
     /// Moves the calling process in. It must have one thread.
     pub fn enter(&self) -> anyhow::Result<()> {
+        let others = self.groups().filter(|&group| Some(group) != self.groups.memory.as_ref());
         // Moving a thread, which v1 allows, spares the kernel a lock that takes milliseconds.
-        self.groups().try_for_each(|group| group.write(if group.unified { "cgroup.procs" } else { "tasks" }, "0"))
+        self.home
+            .iter()
+            .chain(others)
+            .try_for_each(|group| group.write(if group.unified { "cgroup.procs" } else { "tasks" }, "0"))
     }
 
     /// `None` if there is no group to ask.
     pub fn processes(&self) -> Option<Vec<Pid>> {
-        let listed = self.groups().next()?.read("cgroup.procs");
+        let listed = self.groups().next()?.family().map(|group| group.read("cgroup.procs")).join("");
         // A process of another pid namespace is listed as 0, which `kill` would read as "my own group".
         Some(listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid > 0).map(Pid::from_raw).collect())
     }
 
     pub fn peak_memory_kb(&self) -> Option<u64> {
-        let group = self.0.memory.as_ref()?;
+        let group = self.groups.memory.as_ref()?;
         let bytes = group.read(if group.unified { "memory.peak" } else { "memory.max_usage_in_bytes" });
         Some(bytes.trim().parse::<u64>().ok()? / 1024)
     }
 
-    /// How many processes the kernel has killed for lack of memory.
+    /// How many processes the kernel has killed for lack of memory. A step with a limit has its own count.
     pub fn memory_kills(&self) -> u64 {
-        let Some(group) = &self.0.memory else { return 0 };
+        let Some(group) = &self.home else { return 0 };
         let events = group.read(if group.unified { "memory.events" } else { "memory.oom_control" });
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        self.groups().try_for_each(|group| match fs::remove_dir(&group.dir) {
+        self.groups().flat_map(Parent::family).try_for_each(|group| match fs::remove_dir(&group.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result,
         })
@@ -214,6 +257,13 @@ mod tests {
         assert_eq!(parent("cpuset", LEGACY), None);
     }
 
+    #[test]
+    fn damaged_list_of_mounts_is_survived() {
+        let own = "4:memory:/pod/agent\n";
+        crate::fuzz::assert_survives(LEGACY, |mounts| locate("memory", mounts, own).is_some());
+        crate::fuzz::assert_survives(own, |own| locate("memory", LEGACY, own).is_some());
+    }
+
     /// Plain files stand in for the kernel's, so this shows what is written and read, not that it binds.
     #[test]
     fn unified_group_uses_the_files_of_v2() {
@@ -224,9 +274,15 @@ mod tests {
         let group = cgroup.groups().exactly_one().ok().unwrap();
         assert_eq!(group.read("memory.max"), "104857600");
         assert_eq!(group.read("cpuset.cpus"), "2,3");
-        group.write("memory.events", "max 9\noom 2\noom_kill 1\noom_group_kill 0\n").unwrap();
+        group.write("job/memory.events", "max 9\noom 2\noom_kill 1\noom_group_kill 0\n").unwrap();
         group.write("memory.peak", "2048\n").unwrap();
         assert_eq!((cgroup.memory_kills(), cgroup.peak_memory_kb()), (1, Some(2)));
+
+        cgroup.enter().unwrap();
+        cgroup.create_for_step(3, 10).unwrap().enter().unwrap();
+        let files =
+            ["cgroup.subtree_control", "cgroup.procs", "job/cgroup.procs", "step3/cgroup.procs", "step3/memory.max"];
+        assert_eq!(files.map(|file| group.read(file)), ["+memory", "", "0", "0", "10485760"]);
     }
 
     #[test]

@@ -144,6 +144,8 @@ impl Environment {
     pub fn show_gpus(&mut self, assignment: &Assignment, others_denied: bool, wanted: impl Fn(u32) -> bool) {
         let chosen = (0..).zip(assignment.gpus()).filter(|(index, _)| wanted(*index));
         let list = number_list(chosen.map(|(index, number)| if others_denied { index } else { number }));
+        // Without the variables, a process would see all of the job's.
+        let list = list.or(assignment.gpus().next().map(|_| String::new()));
         GPU_VARIABLES.iter().for_each(|name| self.offer(name, list.as_ref()));
     }
 

@@ -9,6 +9,9 @@ mod cgroup;
 mod device_filter;
 mod environment;
 mod forker;
+#[cfg(test)]
+#[path = "../../cli/src/fuzz.rs"]
+mod fuzz;
 mod gate;
 mod hardware;
 mod health;
@@ -101,10 +104,9 @@ fn run(options: Options) -> anyhow::Result<()> {
         socket,
         search_path: std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into()),
         cgroups: Hierarchies::detect(),
+        file_limit: process::raise_file_limit()?,
     };
-    // Before the limit is raised, so that jobs get the one that the agent was given.
     let forker = (!options.login).then(Forker::start).transpose().context("cannot start the supervisors' parent")?;
-    process::raise_file_limit()?;
     // Dropping it would wait for a health check or a user look-up that hangs.
     ManuallyDrop::new(actix::System::new()).block_on(serve(options, Arc::new(host), tls, forker))
 }

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use berth_model::{AttemptId, Exit, GpusPer, Job, JobId, Refusal, Span, Stop, Usage};
+use berth_model::{AttemptId, Exit, GpusPer, Job, JobId, Memory, Refusal, Span, Stop, Usage};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -96,7 +96,11 @@ pub struct Demand {
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
+    /// A count of 0 hides the job's GPUs.
     pub gpus: Option<(GpusPer, u32)>,
+    pub gpu_kind: Option<String>,
+    /// Without it, the step shares the job's and takes none from other steps.
+    pub memory: Option<Memory>,
     pub required_nodes: Vec<String>,
     pub excluded_nodes: Vec<String>,
     /// `--relative`: how many of the job's first nodes to pass over.
@@ -125,6 +129,8 @@ pub struct StepNode {
     /// In the job.
     pub position: u32,
     pub tasks: Vec<TaskSlot>,
+    /// The step's own part of the job's.
+    pub memory_mb: Option<u64>,
 }
 
 /// CPUs and GPUs are counted from 0 among the job's own on the node.
@@ -143,6 +149,7 @@ pub struct Tasks {
     /// The node's index in the step.
     pub index: u32,
     pub slots: Vec<TaskSlot>,
+    pub memory_mb: Option<u64>,
     pub step_tasks: u32,
     /// Variables that describe the step, which override those that describe the job.
     pub variables: Vec<(String, String)>,

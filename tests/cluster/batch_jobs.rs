@@ -65,6 +65,17 @@ fn jobs_in_quick_succession_inherit_nothing_and_leave_no_supervisor() {
 }
 
 #[test]
+fn jobs_keep_their_file_limit_when_the_supervisors_parent_is_replaced() {
+    let cluster = Cluster::unstarted();
+    cluster.ok("ulimit -Sn 999; berth up \"$CLUSTER\" --controllers 1 --nodes 1");
+    cluster.ok("srun sh -c 'cut -d\" \" -f4 /proc/$PPID/stat >parent'");
+    let parent = pid_in(&cluster, "parent");
+    kill(parent, Signal::SIGKILL).unwrap();
+    wait_until("it is a zombie", || cluster.ok(&format!("cut -d' ' -f3 /proc/{parent}/stat")) == "Z");
+    assert_eq!(cluster.ok("sbatch -QW -o out --wrap 'ulimit -n' >/dev/null; cat out"), "999");
+}
+
+#[test]
 fn job_that_cannot_start_says_why() {
     let cluster = small("--nodes 1");
     cluster.ok("printf '#!/no/such/shell\\n' >job");

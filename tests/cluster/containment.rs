@@ -1,7 +1,7 @@
 //! What a job can reach, and what is left of it afterwards.
 
 use crate::batch_jobs::{pid_in, small};
-use crate::harness::{ADA, BOB, Cluster, assert_mentions, is_alive, needs_root};
+use crate::harness::{ADA, Cluster, assert_mentions, is_alive, needs_root};
 
 /// Ends the test with a printed reason unless the agent can make cgroups.
 macro_rules! needs_cgroups {
@@ -65,6 +65,22 @@ fn job_that_passes_its_memory_ends_out_of_memory() {
 }
 
 #[test]
+fn step_is_held_to_its_own_memory_and_leaves_no_group() {
+    needs_cgroups!();
+    let cluster = small("--nodes 1");
+    let fill = "dd if=/dev/zero of=/dev/null bs=100M count=1 status=none";
+    cluster.script("daemon", DAEMONIZE);
+    let script = format!("srun --mem=50 {fill}; srun --mem=200 {fill} && srun {fill} && srun --mem=50 ./daemon");
+    cluster.script("job", &format!("echo $BERTH_ATTEMPT >name; {script}"));
+    cluster.ok("sbatch -W --mem=300 -o out job");
+    assert_mentions(&cluster.ok("cat out"), &["task 0: Out Of Memory"]);
+    let states = cluster.ok("sacct -nP -o JobID,State | grep '^1\\.[0-9]' | xargs");
+    assert_eq!(states, "1.0|OUT_OF_MEMORY 1.1|COMPLETED 1.2|COMPLETED 1.3|COMPLETED");
+    assert!(!is_alive(pid_in(&cluster, "pid")));
+    assert_eq!(cluster.run("find /sys/fs/cgroup -name $(cat name)").stdout, "");
+}
+
+#[test]
 fn real_node_gives_jobs_their_own_cpus_and_drains_if_it_has_too_few() {
     needs_cgroups!();
     if std::thread::available_parallelism().unwrap().get() < 2 {
@@ -93,6 +109,7 @@ fn job_can_open_only_its_own_gpus() {
     cluster.script("look", &format!("{look}/$ROCR_VISIBLE_DEVICES"));
     assert_eq!(cluster.ok("CUDA_VISIBLE_DEVICES=1 srun ./look"), "/");
     assert_eq!(cluster.ok("srun -n2 --gpus-per-task=1 ./look | sort"), "zero full 0/0\nzero full 1/1");
+    assert_eq!(cluster.ok("salloc -G2 srun --gres=none sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}.'"), ".");
     cluster.wait_for("squeue -h", "");
     cluster.submit("--gres=gpu:1 -o first --wrap './look; sleep 100'");
     cluster.wait_for("cat first", "zero 0/0");
@@ -120,47 +137,4 @@ fn process_that_will_not_die_drains_the_node() {
     assert_eq!(cluster.job(&job, "%T"), "COMPLETING");
     thawer.wait().unwrap();
     cluster.wait_for_job(&job, "%T", "CANCELLED");
-}
-
-#[test]
-fn job_has_only_its_owners_rights() {
-    needs_root!();
-    let cluster = small("--nodes 1");
-    let (ada, bob) = (cluster.user(ADA), cluster.user(BOB));
-    cluster.ok("echo precious >secret; chmod 600 secret");
-    ada.ok("ln -s secret link");
-    for option in ["-o", "-e", "-i"] {
-        ada.fails(&format!("sbatch -W {option} link --wrap 'cat; echo spoiled; echo spoiled >&2'"));
-        ada.fails(&format!("ln -sf secret link0; srun {option} link%t sh -c 'cat; echo spoiled'"));
-    }
-    // The line about a cancellation is written long after the file was first opened.
-    let swapped = ada.submit("-o swapped --wrap 'ln -sf secret swapped; echo $$ >pid; sleep 100'");
-    pid_in(&cluster, "pid");
-    ada.ok(&format!("scancel {swapped}"));
-    cluster.wait_for_job(&swapped, "%T", "CANCELLED");
-    assert_eq!(cluster.ok("cat secret"), "precious");
-
-    ada.ok("sbatch -W -o own --wrap 'id -G; exec ls /proc/self/fd'");
-    // The fourth descriptor is the directory that `ls` reads.
-    assert_eq!(cluster.ok("xargs <own"), format!("{} 0 1 2 3", cluster.ok(&format!("id -G {ADA}"))));
-    assert_eq!(ada.ok("srun --mpi=none ls /proc/self/fd | xargs"), "0 1 2 3");
-
-    let bobs = bob.submit("--wrap 'echo $0 >script; echo $PPID >supervisor; sleep 100'");
-    let supervisor = pid_in(&cluster, "supervisor");
-    let private = cluster.ok("cat script; find \"$CLUSTER\" -name '*.key' -o -path '*/attempts/*'");
-    assert_mentions(&private, &["tls.key", "/scripts/", "/attempts/"]);
-    for file in private.lines().chain([format!("/proc/{supervisor}/environ").as_str()]) {
-        assert_mentions(&ada.fails(&format!("srun cat {file}")), &[file]);
-    }
-    assert_mentions(&ada.fails(&format!("srun --jobid={bobs} --overlap true")), &["another user"]);
-}
-
-#[test]
-fn users_environment_never_reaches_a_hook() {
-    let cluster = small("--nodes 1 --set Prolog=$WORK/hook --set Epilog=$WORK/hook");
-    cluster.script("hook", &format!("env >>{}", cluster.path("seen").display()));
-    cluster.ok("PATH=$PATH:/smuggled LD_LIBRARY_PATH=/smuggled SLURM_EXTRA=smuggled sbatch -W --export=ALL,X=smuggled --wrap true");
-    let seen = cluster.ok("cat seen");
-    assert_mentions(&seen, &["SLURM_SCRIPT_CONTEXT=prolog_slurmd", "SLURM_SCRIPT_CONTEXT=epilog_slurmd"]);
-    assert!(!seen.contains("smuggled"), "{seen}");
 }

@@ -127,6 +127,9 @@ fn failed_prolog_drains_its_node_and_the_job_runs_elsewhere() {
     cluster.ok("sbatch -W -o out --wrap 'echo $SLURMD_NODENAME'");
     assert_eq!(cluster.ok("cat out"), "n2");
     assert_mentions(&cluster.ok("sinfo -h -n n1 -o '%T %E'"), &["drain", "Prolog", "scratch is full"]);
+    cluster.ok("scontrol update node=n1 state=resume");
+    assert_eq!(cluster.ok("srun printenv SLURMD_NODENAME"), "n2");
+    assert_mentions(&cluster.ok("sinfo -h -n n1 -o %T"), &["drain"]);
 }
 
 #[test]
@@ -138,6 +141,20 @@ fn task_prolog_shapes_the_environment_and_task_epilog_follows() {
     assert_eq!(cluster.ok("sort ended | xargs"), "0 1");
     cluster.ok("sbatch -W -o out --wrap 'echo $A'");
     assert_eq!(cluster.ok("cat out; wc -l <ended"), "hello\ntask0\n3");
+}
+
+#[test]
+fn task_epilog_follows_the_tasks_of_a_cancelled_job() {
+    let cluster = small("--nodes 1 --set TaskEpilog=$WORK/after --set KillWait=2");
+    hook(&cluster, "after", "echo $SLURM_JOB_ID >>ended");
+    for (job, trap) in [(1, "-"), (2, "\"\"")] {
+        let line = format!("exec srun sh -c 'trap {trap} TERM; echo $$ >pid{job}; exec sleep 100' 2>said");
+        let mut srun = cluster.command(&line).spawn().unwrap();
+        pid_in(&cluster, &format!("pid{job}"));
+        cluster.ok(&format!("scancel {job}"));
+        assert!(!srun.wait().unwrap().success());
+    }
+    assert_eq!(cluster.ok("cat ended"), "1\n2");
 }
 
 #[test]

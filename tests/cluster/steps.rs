@@ -26,6 +26,8 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
         ("-w n1 nosuchcommand", 2, "slurmstepd-n1: error: execve(): nosuchcommand: No such file or directory\n"),
         ("-N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 7; sleep 100'", 7, "srun: Terminating StepId="),
         ("-p nope true", 1, "Unable to allocate resources: Invalid partition name specified"),
+        ("-r1 true", 1, "--relative counts the nodes of a job"),
+        ("-i . true", 1, "is a directory"),
         ("--mpi=pmix true", 255, "mpirun"),
     ] {
         let outcome = cluster.run(&format!("srun {command}"));
@@ -95,6 +97,45 @@ fn salloc_holds_nodes_for_its_command() {
 }
 
 #[test]
+fn options_of_a_step_are_carried_out_or_answered() {
+    let cluster = small("--nodes 1");
+    cluster.ok("salloc --no-shell -n2 --mem=100");
+    for (options, error) in [
+        ("--mem=101", "the job has up to 100 MB"),
+        ("--mem-per-cpu=51", "the job has up to 100 MB"),
+        ("-C fast", "use --nodelist"),
+        ("--cpus-per-gpu=1", "use --cpus-per-task"),
+        ("--gres=gpu:a100:1", "type a100"),
+    ] {
+        assert_mentions(&cluster.fails(&format!("srun --jobid=1 {options} true")), &[error]);
+    }
+    assert_mentions(&cluster.ok("srun --jobid=1 -p other true 2>&1"), &["--partition applies to a job"]);
+    let inner = "srun --jobid=1 -n1 --mem=41 --immediate true";
+    assert_mentions(&cluster.fails(&format!("srun --jobid=1 -n1 --mem=60 {inner}")), &["Requested nodes are busy"]);
+    cluster.ok(&format!("srun --jobid=1 -n1 --mem=59 {inner}"));
+}
+
+#[test]
+fn enclosing_jobs_variables_are_not_taken_for_anothers() {
+    let cluster = small("--nodes 1");
+    cluster.ok("salloc --no-shell -n2");
+    let enclosing = "SLURM_JOB_ID=9 SLURM_NTASKS=1 SLURM_CPUS_PER_TASK=8 SLURM_JOB_GPUS=0";
+    assert_eq!(cluster.ok(&format!("{enclosing} srun --jobid=1 echo task")), "task\ntask");
+    let shown = "echo $SLURM_JOB_ID $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SLURM_JOB_GPUS";
+    assert_eq!(cluster.ok(&format!("{enclosing} salloc sh -c '{shown}'")), "2");
+}
+
+#[test]
+fn streams_that_do_not_block_lose_nothing() {
+    let cluster = small("--nodes 1");
+    // `dd` leaves the flag on the pipes that it shares with `srun`.
+    let srun = "dd iflag=nonblock oflag=nonblock count=0 status=none; srun sh -c 'touch begun; sleep 1; cat'";
+    let late = "until [ -e begun ]; do sleep 0.1; done";
+    let line = format!("({late}; head -c 3000000 /dev/zero) | ({srun}) | ({late}; sleep 2; wc -c)");
+    assert_eq!(cluster.ok(&line), "3000000");
+}
+
+#[test]
 fn allocation_is_released_when_its_client_is_killed() {
     let cluster = small("--nodes 1");
     let start = |line: &str| cluster.command(line).stderr(Stdio::null()).spawn().unwrap();
@@ -134,6 +175,7 @@ fn pty_gives_the_first_task_a_controlling_terminal() {
     let outcome = cluster.run("echo typed | script -qec 'stty rows 31 cols 97; srun --pty ./task' /dev/null");
     assert_eq!(outcome.status, Some(4), "{outcome:?}");
     assert_mentions(&outcome.stdout, &["31 97", "got typed"]);
+    assert_mentions(&cluster.ok("printf abc | timeout 60 srun --pty sh -c 'echo got $(wc -c)'"), &["got 3"]);
 }
 
 #[test]
@@ -166,6 +208,7 @@ fn cancelling_an_allocation_or_losing_its_node_ends_srun() {
     assert_eq!(srun.wait().unwrap().code(), Some(143));
     assert_mentions(&cluster.ok("cat said"), &["*** STEP 1.0 ON n1 CANCELLED AT"]);
     assert!(!tasks.into_iter().any(is_alive));
+    cluster.wait_for("sacct -nP -j 1.0 -o State,ExitCode | tail -1", "CANCELLED|0:15");
 
     let mut srun = cluster.command(sleep).spawn().unwrap();
     let stranded = [pid_in(&cluster, "2.n1"), pid_in(&cluster, "2.n2")][1];

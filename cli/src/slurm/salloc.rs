@@ -43,6 +43,10 @@ pub const PROGRAM: Program = Program {
     main,
 };
 
+/// How the variables begin that not every job has. An enclosing job's would be taken for this one's.
+const OF_ONE_JOB: [&str; 7] =
+    ["SLURM_JOB_", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_CPUS_PER_", "SLURM_MEM_PER_", "SLURM_ARRAY_", "SLURM_STEP"];
+
 #[derive(Default)]
 struct Salloc {
     job: JobOptions,
@@ -99,9 +103,12 @@ fn main(args: Vec<OsString>) -> Outcome {
         let words = if line.operands.is_empty() { &shell[..] } else { &line.operands };
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(&submission.spec.work_dir);
+        for (name, _) in env::vars_os() {
+            if OF_ONE_JOB.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
         command.env("SLURM_SUBMIT_DIR", &submission.payload.submit_dir).envs(&salloc.job.variables);
-        // An enclosing job's count would be taken for this one's.
-        command.env_remove("SLURM_NTASKS").env_remove("SLURM_NPROCS");
         command.envs(variables.iter().filter_map(|entry| {
             let equals = entry.iter().position(|&byte| byte == b'=')?;
             Some((OsStr::from_bytes(&entry[..equals]), OsStr::from_bytes(&entry[equals + 1..])))

@@ -11,7 +11,8 @@ use nix::libc::O_NONBLOCK;
 use nix::unistd::Uid;
 
 use super::Attempt;
-use super::program::{self, Child, Program, Stream};
+use super::owner::{self, Child};
+use super::program::{self, Program, Stream};
 use crate::assignment::Assignment;
 use crate::environment::Environment;
 use crate::spool;
@@ -49,7 +50,7 @@ pub fn start(attempt: &Attempt) -> Option<io::Result<Child>> {
         cpus: assignment.cpus.clone(),
         task_prologs: attempt.config().task_prolog.iter().cloned().collect(),
     };
-    Some(program.start(attempt))
+    Some(program.start(attempt, &attempt.cgroup))
 }
 
 pub async fn run_task_epilog(attempt: &Attempt) {
@@ -80,7 +81,7 @@ pub async fn tell_owner(attempt: &Attempt, message: impl FnOnce() -> String) {
     }
     let [.., path] = attempt.assignment.batch_paths();
     let line = format!("{}: error: {}\n", attempt.speaker(), message());
-    program::as_owner(attempt, || {
+    owner::as_owner(attempt, || {
         OpenOptions::new().append(true).custom_flags(O_NONBLOCK).open(path)?.write_all(line.as_bytes())
     })
     .await;

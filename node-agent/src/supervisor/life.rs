@@ -10,8 +10,8 @@ use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
 use nix::sys::prctl;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::program::Ended;
-use super::{Attempt, Stage, batch, control};
+use super::owner::Ended;
+use super::{Attempt, LINGER, Stage, batch, control};
 use crate::assignment::Gate;
 use crate::cgroup::Bounds;
 use crate::environment::Environment;
@@ -151,12 +151,16 @@ async fn run(attempt: &Attempt) -> Finish {
         if attempt.children.reap() {
             attempt.signal_all(&[SIGCONT, SIGTERM]);
         }
-        if timeout(attempt.config().kill_wait.duration(), attempt.children.all_gone()).await.is_err() {
+        let kill_wait = attempt.config().kill_wait.duration();
+        if timeout(kill_wait, attempt.children.all_gone()).await.is_err() {
             kill_rest(attempt).await;
         }
         if attempt.script.get().is_some() {
             ended = Some(script_ended().await);
         }
+        // Users choose task epilogs too, so those get no more grace than the tasks did.
+        let _ = timeout(kill_wait.max(LINGER), attempt.task_epilogs.closed()).await;
+        let _ = timeout(LINGER, attempt.steps.all_ended()).await;
     }
     batch::run_task_epilog(attempt).await;
     let kills = attempt.cgroup.memory_kills();
@@ -245,6 +249,7 @@ async fn run_out_of_time(attempt: &Attempt, started: Instant) {
 
 /// Returns when no process of the job is left, however long that takes.
 async fn kill_rest(attempt: &Attempt) {
+    let _killing = attempt.killing.lock().await;
     let started = Instant::now();
     let patience = attempt.config().unkillable_timeout;
     let mut pause = FIRST_KILL_PAUSE;

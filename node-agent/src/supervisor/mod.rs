@@ -5,11 +5,13 @@ mod batch;
 mod children;
 mod control;
 mod life;
+mod owner;
 mod placement;
 mod pmi;
 mod program;
 mod progress;
 mod session;
+mod shaping;
 mod stdio;
 mod step;
 mod tasks;
@@ -23,7 +25,7 @@ use berth_model::{AgentConfig, Limits, Span, Stop, Time};
 use futures_util::future::join;
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, timeout};
 
@@ -36,7 +38,7 @@ use crate::cgroup::Cgroup;
 use crate::process;
 use crate::wire::Wire;
 
-/// How long a supervisor that is done waits for its last words to be taken.
+/// How long a supervisor that is done waits for the last words of its agent and its clients.
 const LINGER: Duration = Duration::from_secs(2);
 
 struct Attempt {
@@ -50,8 +52,10 @@ struct Attempt {
     steps: Steps,
     /// While the script runs.
     script: Cell<Option<Pid>>,
-    /// The limit on open files that the job gets.
-    file_limit: (u64, u64),
+    /// Each task holds a receiver until its task epilogs have run.
+    task_epilogs: watch::Sender<()>,
+    /// Held while all processes are being killed, which a task epilog has to sit out.
+    killing: Mutex<()>,
 }
 
 /// What the attempt has been told so far, and how far it has got.
@@ -78,14 +82,13 @@ enum Stage {
 /// Sees one attempt through for each listener.
 pub fn run(listeners: impl Iterator<Item = UnixListener>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let file_limit = process::raise_file_limit()?;
     for listener in listeners {
-        LocalSet::new().block_on(&runtime, supervise(listener, file_limit))?;
+        LocalSet::new().block_on(&runtime, supervise(listener))?;
     }
     Ok(())
 }
 
-async fn supervise(listener: UnixListener, file_limit: (u64, u64)) -> anyhow::Result<()> {
+async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let mut child_ended = signal(SignalKind::child())?;
@@ -93,7 +96,7 @@ async fn supervise(listener: UnixListener, file_limit: (u64, u64)) -> anyhow::Re
     let mut agent = Wire::new(listener.accept().await?.0);
     // If the agent died before it gave the assignment, its successor finds an attempt that never started.
     let Greeting::Assign(assignment) = agent.reader.receive().await? else { return Ok(()) };
-    let attempt = Rc::new(Attempt::new(*assignment, file_limit)?);
+    let attempt = Rc::new(Attempt::new(*assignment)?);
 
     let reaper = attempt.clone();
     spawn_local(async move {
@@ -113,7 +116,7 @@ async fn supervise(listener: UnixListener, file_limit: (u64, u64)) -> anyhow::Re
 }
 
 impl Attempt {
-    fn new(assignment: Assignment, file_limit: (u64, u64)) -> anyhow::Result<Attempt> {
+    fn new(assignment: Assignment) -> anyhow::Result<Attempt> {
         let (launch, site) = (&assignment.launch, &assignment.site);
         let mut orders = Orders {
             stop: None,
@@ -133,7 +136,8 @@ impl Attempt {
             sessions: Sessions::default(),
             steps: Steps::new(launch),
             script: Cell::new(None),
-            file_limit,
+            task_epilogs: watch::Sender::new(()),
+            killing: Mutex::new(()),
             assignment,
         })
     }

@@ -1,6 +1,6 @@
 //! The supervisor's ends of a task's pipes and terminal.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::fchown;
 
@@ -11,6 +11,9 @@ use nix::libc;
 use nix::unistd::{self, Uid};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+/// Ctrl-D twice, because the first only hands over a line that is unfinished.
+const END_OF_TYPING: &[u8] = b"\x04\x04";
 
 pub struct End(AsyncFd<OwnedFd>);
 
@@ -52,7 +55,11 @@ impl End {
         take(self.0.get_ref()).ok().filter(|bytes| !bytes.is_empty())
     }
 
-    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+    /// No bytes mark the end, which a terminal has to be told of because it stays open for output.
+    pub async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() && self.0.get_ref().is_terminal() {
+            bytes = END_OF_TYPING;
+        }
         while !bytes.is_empty() {
             bytes = &bytes[self.0.async_io(Interest::WRITABLE, |end| Ok(unistd::write(end, bytes)?)).await?..];
         }

@@ -63,12 +63,19 @@ impl Steps {
         let state = match exit {
             _ if out_of_memory => JobState::OutOfMemory,
             _ if timed_out => JobState::Timeout,
+            _ if attempt.orders.borrow().stop.is_some() => JobState::Cancelled,
             Exit { code: 0, signal: 0 } => JobState::Completed,
             Exit { signal: 0, .. } => JobState::Failed,
             _ => JobState::Cancelled,
         };
         record.end = Some(StepEnd { at: now(), state, exit, usage });
         attempt.progress.record_unhurried(|report| report.steps.push(record));
+    }
+
+    pub async fn all_ended(&self) {
+        while !self.running.borrow().is_empty() {
+            self.freed.notified().await;
+        }
     }
 
     pub fn cancel_all(&self, attempt: &Attempt) {
@@ -89,6 +96,7 @@ impl Steps {
         self.allocation.borrow_mut().mark(&booked, true);
         let whole = Totals::of(nodes.iter().map(|node| launch.peers[node.position as usize].share.resources));
         let cpus = nodes.iter().flat_map(|node| &node.tasks).map(|task| task.cpus.len() as u64).sum::<u64>();
+        let memory_mb = nodes.iter().map(|node| node.memory_mb).sum::<Option<u64>>().unwrap_or(whole.memory_mb);
         let kill_wait = attempt.config().kill_wait;
         let (host, _port) = launch.peers[0].address.rsplit_once(':').unwrap_or_default();
         let first_host = host.trim_matches(['[', ']']).into();
@@ -99,7 +107,7 @@ impl Steps {
             name: demand.name.clone(),
             nodes: hostlist::compress(layout.nodes.iter().map(|node| &node.name)),
             tasks: layout.task_count(),
-            totals: Totals { cpus: cpus.min(whole.cpus), ..whole },
+            totals: Totals { cpus: cpus.min(whole.cpus), memory_mb, ..whole },
             started: now(),
             end: None,
         };

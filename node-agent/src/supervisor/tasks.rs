@@ -19,11 +19,13 @@ use nix::libc::{O_NONBLOCK, SIGKILL};
 use nix::unistd::Pid;
 use tokio::sync::{Notify, watch};
 
+use super::owner::{self, Child};
 use super::pmi::Pmi;
-use super::program::{self, Child, Program, Stream};
+use super::program::{self, Program, Stream};
 use super::session::Session;
 use super::stdio::End;
 use super::{Attempt, step};
+use crate::cgroup::Cgroup;
 use crate::environment::Environment;
 use crate::process;
 
@@ -89,27 +91,39 @@ pub async fn run(attempt: Rc<Attempt>, session: Rc<Session>, work: Tasks) {
         return session.say(FromNode::Refused(refusal)).await;
     }
     truncate_files(&attempt, &work).await;
-    let earlier_kills = attempt.cgroup.memory_kills();
-    let mut inputs = Vec::new();
-    let started = (0..).zip(&work.slots).map(|(local, slot)| start(&attempt, group, &work, local, slot, &mut inputs));
-    let tasks: Vec<Task> = match started.try_collect() {
-        Ok(tasks) => tasks,
-        Err(error) => {
-            group.signal(SIGKILL);
-            group.running.take();
-            let detail = format!("cannot start a task on {}: {error}", attempt.assignment.site.host.node_name);
-            return session.say(FromNode::Refused(RefusalCode::LimitReached.because(detail))).await;
-        }
+    let own = work.memory_mb.map(|megabytes| attempt.cgroup.create_for_step(work.step, megabytes)).transpose();
+    let ran = match &own {
+        Ok(own) => run_in(own.as_ref().unwrap_or(&attempt.cgroup), &attempt, &session, &work)
+            .await
+            .map_err(|error| error.to_string()),
+        Err(error) => Err(format!("{error:#}")),
     };
+    own.iter().flatten().for_each(Cgroup::remove_for_step);
+    if let Err(error) = ran {
+        group.signal(SIGKILL);
+        group.running.take();
+        let detail = format!("cannot start a task on {}: {error}", attempt.assignment.site.host.node_name);
+        session.say(FromNode::Refused(RefusalCode::LimitReached.because(detail))).await;
+    }
+    group.terminal.take();
+}
+
+async fn run_in(cgroup: &Cgroup, attempt: &Attempt, session: &Session, work: &Tasks) -> io::Result<()> {
+    let (group, earlier_kills) = (&session.tasks, cgroup.memory_kills());
+    let mut inputs = Vec::new();
+    let started =
+        (0..).zip(&work.slots).map(|(local, slot)| start(attempt, cgroup, group, work, local, slot, &mut inputs));
+    let tasks: Vec<Task> = started.try_collect()?;
     if let Some(signal) = group.early_signal.get() {
         group.signal(signal);
     }
-    let follow = tasks.into_iter().map(|task| follow(&attempt, &session, &work, task, earlier_kills));
+    let follow =
+        tasks.into_iter().map(|task| follow(attempt, session, work, task, || cgroup.memory_kills() > earlier_kills));
     tokio::select! {
         _ = join_all(follow) => {}
-        () = feed(&session, inputs) => {}
+        () = feed(session, inputs) => {}
     }
-    group.terminal.take();
+    Ok(())
 }
 
 fn path(attempt: &Attempt, work: &Tasks, pattern: &str, rank: u32) -> PathBuf {
@@ -132,12 +146,13 @@ async fn truncate_files(attempt: &Attempt, work: &Tasks) {
             paths.iter().filter(|path| path.is_file()).for_each(truncate);
             Ok(())
         };
-        program::as_owner(attempt, truncate_all).await;
+        owner::as_owner(attempt, truncate_all).await;
     }
 }
 
 fn start(
     attempt: &Attempt,
+    cgroup: &Cgroup,
     group: &TaskGroup,
     work: &Tasks,
     local: u32,
@@ -191,7 +206,7 @@ fn start(
         cpus: if command.bind { own_cpus.collect() } else { assignment.cpus.clone() },
         task_prologs: attempt.config().task_prolog.iter().chain(&command.prolog).cloned().collect(),
     };
-    let child = program.start(attempt)?;
+    let child = program.start(attempt, cgroup)?;
     group.running.borrow_mut().insert(slot.rank, child.pid);
     Ok(Task { rank: slot.rank, child, environment, outputs, pmi })
 }
@@ -217,22 +232,26 @@ fn environment(attempt: &Attempt, work: &Tasks, local: u32, slot: &TaskSlot) -> 
 async fn feed(session: &Session, mut inputs: Vec<Rc<End>>) {
     loop {
         let bytes = session.tasks.next_input().await;
-        let written = join_all(inputs.iter().map(|input| input.write_all(&bytes))).await;
+        let written = join_all(inputs.iter().map(|input| input.write(&bytes))).await;
         let mut open = written.iter().map(|written| written.is_ok() && !bytes.is_empty());
         inputs.retain(|_| open.next() == Some(true));
         session.say(FromNode::InputTaken).await;
     }
 }
 
-async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, earlier_kills: u64) {
+async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, ran_out: impl Fn() -> bool) {
     let Task { rank, child: Child { pid, ended }, environment, outputs, pmi } = task;
     let exited = watch::Sender::new(false);
     let has_exited = async || drop(exited.subscribe().wait_for(|&exited| exited).await);
     let wait = async {
+        let _owed = attempt.task_epilogs.subscribe();
         let ended = ended.await;
         session.tasks.running.borrow_mut().remove(&rank);
         process::signal_group(pid, SIGKILL);
         exited.send_replace(true);
+        for epilog in work.command.epilog.iter().chain(&attempt.config().task_epilog) {
+            program::run_task_epilog(attempt, epilog, &environment, &work.command.work_dir).await;
+        }
         ended
     };
     let forward = outputs.iter().map(async |(output, error)| {
@@ -250,10 +269,7 @@ async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, 
         session.tasks.pmi.serve(session, work, name, rank, socket, has_exited()).await
     };
     let (ended, _, left_mpi_early) = tokio::join!(wait, join_all(forward), serve);
-    for epilog in work.command.epilog.iter().chain(&attempt.config().task_epilog) {
-        program::run_task_epilog(attempt, epilog, &environment, &work.command.work_dir).await;
-    }
-    let out_of_memory = ended.exit != Default::default() && attempt.cgroup.memory_kills() > earlier_kills;
+    let out_of_memory = ended.exit != Default::default() && ran_out();
     let ending = Ending { exit: ended.exit, usage: ended.usage, out_of_memory, timed_out: false };
     if left_mpi_early && ending.exit.status() != 0 {
         session.say(FromNode::Abort(ending.exit.status())).await;

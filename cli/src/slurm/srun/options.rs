@@ -6,9 +6,10 @@ use berth_model::JobId;
 use berth_model::text::{TextError, TextResult, comma_list, digits, pairs, parse_number, parse_yes_no};
 
 use super::allocation::parse_patience;
+use crate::slurm::console::Outcome;
 use crate::slurm::export::Export;
 use crate::slurm::job_options::JobOptions;
-use crate::slurm::options::{Opt, no_effect, opt, set, unsupported};
+use crate::slurm::options::{CommandLine, Opt, no_effect, opt, set, unsupported};
 
 #[derive(Default)]
 pub struct Srun {
@@ -132,6 +133,13 @@ pub const VARIABLES: &[(&str, &str)] = &[
 /// Likewise after `SRUN_`.
 pub const OWN_VARIABLES: &[(&str, &str)] = &[("CPUS_PER_TASK", "cpus-per-task"), ("EXPORT_ENV", "export")];
 
+impl Srun {
+    pub fn take(&mut self, line: &CommandLine) -> Outcome {
+        line.apply(OPTIONS, self)?;
+        self.job.take(line)
+    }
+}
+
 fn redirect(text: &str) -> Redirect {
     let mut letters = text.replace("%%", "");
     letters.retain(|letter| !letter.is_ascii_digit());
@@ -159,5 +167,19 @@ fn mpi(text: &str) -> TextResult<Mpi> {
         "none" => Ok(Mpi::None),
         "list" => Ok(Mpi::List),
         _ => Err(TextError::expected(text, "supported; use pmi2 for MPICH, and start Open MPI programs with mpirun")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_command_lines_are_survived() {
+        let good = "--jobid=7 -o out%2t -i 0 -K1 -W 5 -I3 --cpu-bind=v,cores --mpi=pmi2 --open-mode=append -r1 app";
+        crate::fuzz::assert_survives(good, |text| {
+            let line = super::super::PROGRAM.parse(text.split(' ').map(Into::into).collect());
+            line.and_then(|line| Srun::default().take(&line)).is_ok()
+        });
     }
 }

@@ -240,7 +240,7 @@ impl<'a> Running<'a> {
             self.nodes.remove(&link);
         }
         self.unwritten.extend(self.lines.flush(rank));
-        let worst = std::cmp::max_by_key(self.ending.exit, ending.exit, |exit| exit.status());
+        let worst = worse(self.ending.exit, ending.exit);
         let out_of_memory = self.ending.out_of_memory || ending.out_of_memory;
         self.ending = Ending { exit: worst, usage: self.ending.usage.and(ending.usage), out_of_memory, ..self.ending };
         if let Some(wait) = self.srun.wait {
@@ -263,9 +263,13 @@ impl<'a> Running<'a> {
         node.ranks.iter().for_each(|&rank| self.unwritten.extend(self.lines.flush(rank)));
         self.remark(format!("error: {}: lost {} tasks: {}", node.name, node.ranks.len(), refusal.detail));
         let failure = Exit { code: 1, signal: 0 };
-        self.ending.exit = self.ending.exit.max(failure);
+        self.ending.exit = worse(self.ending.exit, failure);
         if !self.layout.job.spec.no_kill && !self.srun.job.draft.spec.no_kill {
             self.abort(failure);
         }
     }
+}
+
+fn worse(one: Exit, other: Exit) -> Exit {
+    std::cmp::max_by_key(one, other, |exit| exit.status())
 }

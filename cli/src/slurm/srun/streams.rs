@@ -9,6 +9,7 @@ use std::thread;
 
 use berth_model::text::file_pattern::{self, Place};
 use berth_protocol::step::{CHUNK_BYTES, Layout, TaskStream};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::sync::{mpsc, oneshot};
 
@@ -55,6 +56,7 @@ impl Streams {
             let place = Place { step: Some(layout.step), ..Place::default() };
             let path = Path::new(work_dir).join(file_pattern::expand(pattern, &layout.job, place));
             let opened = match number {
+                0 if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
                 0 => File::open(&path),
                 _ => File::options().append(true).create(true).open(&path).and_then(|file| {
                     if !append && file.metadata()?.is_file() { file.set_len(0).map(|()| file) } else { Ok(file) }
@@ -73,17 +75,17 @@ impl Streams {
             (None, Some(file)) if redirects[2] == Redirect::Unset => own(file)?,
             _ => own(&io::stderr())?,
         };
-        let mut sinks = [output_file.map_or_else(|| own(&io::stdout()), Ok)?, error, own(&io::stderr())?];
+        let sinks = [output_file.map_or_else(|| own(&io::stdout()), Ok)?, error, own(&io::stderr())?];
 
         let (chunks, input) = mpsc::channel(1);
         if matches!(on_nodes(redirects)[0], TaskStream::Client | TaskStream::Rank(_)) {
-            thread::spawn(move || read_all(source, &chunks));
+            thread::spawn(move || read_all(&source, &chunks));
         }
         let (output, mut batches) = mpsc::channel::<Batch>(2);
         let (done, written) = oneshot::channel();
         thread::spawn(move || {
             let mut pieces = std::iter::from_fn(|| batches.blocking_recv()).flatten();
-            done.send(pieces.try_for_each(|(sink, bytes)| sinks[sink as usize].write_all(&bytes)))
+            done.send(pieces.try_for_each(|(sink, bytes)| write_all(&sinks[sink as usize], &bytes)))
         });
         Ok(Streams { input, output, written })
     }
@@ -100,15 +102,31 @@ impl Streams {
     }
 }
 
-fn read_all(mut source: File, chunks: &mpsc::Sender<Vec<u8>>) {
+/// Waits, also on a stream that another program has made non-blocking.
+fn patiently(file: &File, until: PollFlags, mut transfer: impl FnMut(&File) -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match transfer(file) {
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                let _ = poll(&mut [PollFd::new(file.as_fd(), until)], PollTimeout::NONE);
+            }
+            done => return done,
+        }
+    }
+}
+
+fn write_all(sink: &File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[patiently(sink, PollFlags::POLLOUT, |mut sink| sink.write(bytes))?..];
+    }
+    Ok(())
+}
+
+fn read_all(source: &File, chunks: &mpsc::Sender<Vec<u8>>) {
     // In the background, reading the terminal then fails instead of stopping `srun`.
     let _ = SigSet::from(Signal::SIGTTIN).thread_block();
     let mut buffer = vec![0; CHUNK_BYTES];
     loop {
-        let count = match source.read(&mut buffer) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            read => read.unwrap_or(0),
-        };
+        let count = patiently(source, PollFlags::POLLIN, |mut source| source.read(&mut buffer)).unwrap_or(0);
         if chunks.blocking_send(buffer[..count].into()).is_err() || count == 0 {
             return;
         }

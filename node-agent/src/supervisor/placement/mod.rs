@@ -1,8 +1,8 @@
-//! Laying a step's tasks over its job's nodes, CPUs and GPUs.
+//! Laying a step's tasks over its job's nodes, CPUs, GPUs and memory.
 
 use std::cmp::Reverse;
 
-use berth_model::{GpusPer, Peer, Refusal, RefusalCode, Shape};
+use berth_model::{GpusPer, Memory, Peer, Refusal, RefusalCode, Shape};
 use berth_protocol::step::{Demand, StepNode, TaskSlot};
 use itertools::Itertools;
 
@@ -13,6 +13,7 @@ pub struct Allocation {
     nodes: Vec<Node>,
     cpus_per_task: u32,
     gpus_per_task: Option<u32>,
+    gpu_kind: Option<String>,
 }
 
 struct Node {
@@ -22,6 +23,9 @@ struct Node {
     /// Which are taken by steps.
     cpus: Vec<bool>,
     gpus: Vec<bool>,
+    /// 0 where memory is not scheduled.
+    memory_mb: u64,
+    taken_mb: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -36,6 +40,7 @@ struct Room<'a> {
     node: &'a Node,
     cpus: Vec<u32>,
     gpus: Vec<u32>,
+    memory_mb: u64,
     /// The most tasks.
     capacity: u32,
 }
@@ -47,19 +52,25 @@ impl Allocation {
             tasks: share.tasks.max(1),
             cpus: vec![false; share.resources.cpus as usize],
             gpus: vec![false; share.resources.gpu_count() as usize],
+            memory_mb: share.resources.memory_mb as u64,
+            taken_mb: 0,
         };
         Allocation {
             nodes: peers.iter().map(node).collect(),
             cpus_per_task: shape.cpus_per_task.unwrap_or(1),
             gpus_per_task: shape.gpus.as_ref().filter(|(per, _)| *per == GpusPer::Task).map(|(_, group)| group.count),
+            gpu_kind: shape.gpus.as_ref().and_then(|(_, group)| group.kind.clone()),
         }
     }
 
     pub fn mark(&mut self, nodes: &[StepNode], taken: bool) {
-        for (position, task) in nodes.iter().flat_map(|node| node.tasks.iter().map(|task| (node.position, task))) {
-            let node = &mut self.nodes[position as usize];
-            task.cpus.iter().for_each(|&cpu| node.cpus[cpu as usize] = taken);
-            task.gpus.iter().flatten().for_each(|&gpu| node.gpus[gpu as usize] = taken);
+        for StepNode { position, tasks, memory_mb, .. } in nodes {
+            let (node, megabytes) = (&mut self.nodes[*position as usize], memory_mb.unwrap_or(0));
+            node.taken_mb = if taken { node.taken_mb + megabytes } else { node.taken_mb - megabytes };
+            for task in tasks {
+                task.cpus.iter().for_each(|&cpu| node.cpus[cpu as usize] = taken);
+                task.gpus.iter().flatten().for_each(|&gpu| node.gpus[gpu as usize] = taken);
+            }
         }
     }
 
@@ -75,9 +86,22 @@ impl Allocation {
                 format!("Only allocated {} nodes asked for {least}", self.nodes.len()),
             );
         }
+        if let Some(kind) = demand.gpu_kind.as_ref().filter(|_| demand.gpu_kind != self.gpu_kind) {
+            let detail =
+                format!("the job did not ask for GPUs of type {kind}; name the type for the job, or not at all");
+            return never(RefusalCode::NoSuchConfiguration, detail);
+        }
         match (self.fit(demand, demand.overlap), || self.fit(demand, true)) {
             (Some(nodes), _) => Ok(nodes),
             (None, when_idle) if when_idle().is_some() => Err(Misfit::Busy),
+            _ if self.fit(&Demand { memory: None, ..demand.clone() }, true).is_some() => {
+                let most = self.nodes.iter().map(|node| node.memory_mb).max().unwrap_or(0);
+                let detail = format!(
+                    "Memory specification can not be satisfied: the job has up to {most} MB on a node; \
+                     ask for less, or give the job more"
+                );
+                never(RefusalCode::NoSuchConfiguration, detail)
+            }
             _ => {
                 let count = |of: fn(&Node) -> usize| self.nodes.iter().map(of).sum::<usize>();
                 let (cpus, gpus) = (count(|node| node.cpus.len()), count(|node| node.gpus.len()));
@@ -94,8 +118,8 @@ impl Allocation {
     /// With `idle`, as if no other step ran.
     fn fit(&self, demand: &Demand, idle: bool) -> Option<Vec<StepNode>> {
         let cpus_each = demand.cpus_per_task.unwrap_or(self.cpus_per_task).max(1);
-        let gpus =
-            demand.gpus.or(self.gpus_per_task.map(|count| (GpusPer::Task, count))).filter(|(_, count)| *count > 0);
+        let named_gpus = demand.gpus.or(self.gpus_per_task.map(|count| (GpusPer::Task, count)));
+        let gpus = named_gpus.filter(|(_, count)| *count > 0);
         let is_required = |node: &Node| demand.required_nodes.contains(&node.name);
         let usable = self.nodes.iter().enumerate().skip(demand.skip_nodes as usize);
         let usable = usable.filter(|(_, node)| !demand.excluded_nodes.contains(&node.name)).collect_vec();
@@ -115,8 +139,12 @@ impl Allocation {
         if required >= most {
             rooms.retain(|room| is_required(room.node));
         }
-        let wanted_of_each = demand.tasks.unwrap_or(1).div_ceil(most.max(1) as u32);
-        rooms.sort_by_key(|room| (!is_required(room.node), Reverse(room.capacity.min(wanted_of_each))));
+        let part_of = |total: u32| total.div_ceil(most.max(1) as u32);
+        let tasks_each = part_of(demand.tasks.unwrap_or(1));
+        let gpus_each = if let Some((GpusPer::Job, total)) = gpus { part_of(total) as usize } else { 0 };
+        rooms.sort_by_key(|room| {
+            (!is_required(room.node), Reverse((room.capacity.min(tasks_each), room.gpus.len().min(gpus_each))))
+        });
         rooms.truncate(most);
         rooms.sort_by_key(|room| room.position);
         let has_required = rooms.iter().filter(|room| is_required(room.node)).count() == required.min(most);
@@ -145,15 +173,15 @@ impl Allocation {
                         from.iter().copied().cycle().skip(first as usize).take(count as usize).collect()
                     };
                     let cpus = take(&room.cpus, local * cpus_each, cpus_each);
-                    TaskSlot { rank, cpus, gpus: gpus.map(|_| take(&room.gpus, first_gpu, gpu_count)) }
+                    TaskSlot { rank, cpus, gpus: named_gpus.map(|_| take(&room.gpus, first_gpu, gpu_count)) }
                 };
-                StepNode {
-                    name: room.node.name.clone(),
-                    position: room.position as u32,
-                    tasks: (0..).zip(ranks).map(slot).collect(),
-                }
+                let tasks = (0..).zip(ranks).map(slot).collect_vec();
+                let memory_mb = demand.memory.map(|memory| room.memory_for(memory, &tasks));
+                let memory_mb = memory_mb.filter(|&megabytes| megabytes > 0 && room.node.memory_mb > 0);
+                let node = StepNode { name: room.node.name.clone(), position: room.position as u32, tasks, memory_mb };
+                (memory_mb.unwrap_or(0) <= room.memory_mb).then_some(node)
             });
-        Some(nodes.collect())
+        nodes.collect()
     }
 }
 
@@ -180,8 +208,24 @@ impl<'a> Room<'a> {
             Some((GpusPer::Job, _)) if free_gpus.is_empty() => 0,
             _ => u32::MAX,
         };
-        let capacity = by_cpus.min(by_gpus).min(demand.tasks_per_node.unwrap_or(u32::MAX));
-        Room { position, node, cpus, gpus: free_gpus, capacity }
+        let memory_mb = node.memory_mb - if idle { 0 } else { node.taken_mb };
+        let by_memory = match demand.memory.filter(|_| node.memory_mb > 0) {
+            Some(Memory::PerCpu(each)) if each > 0 && !demand.overcommit => (memory_mb / each) as u32 / cpus_each,
+            Some(Memory::PerNode(least) | Memory::PerGpu(least)) if memory_mb < least => 0,
+            _ => u32::MAX,
+        };
+        let capacity = by_cpus.min(by_gpus).min(by_memory).min(demand.tasks_per_node.unwrap_or(u32::MAX));
+        Room { position, node, cpus, gpus: free_gpus, memory_mb, capacity }
+    }
+
+    fn memory_for(&self, memory: Memory, tasks: &[TaskSlot]) -> u64 {
+        let gpus = || tasks.iter().flat_map(|task| task.gpus.as_ref().unwrap_or(&self.gpus));
+        let (each, count) = match memory {
+            Memory::PerNode(each) => (each, 1),
+            Memory::PerCpu(each) => (each, tasks.iter().flat_map(|task| &task.cpus).unique().count()),
+            Memory::PerGpu(each) => (each, gpus().unique().count()),
+        };
+        each.saturating_mul(count as u64)
     }
 }
 
@@ -210,70 +254,4 @@ fn ranks(counts: &[u32], cyclic: bool) -> Vec<Vec<u32>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Nodes n1, n2 and so on, with their tasks, CPUs and GPUs.
-    fn job(nodes: &[(u32, usize, usize)]) -> Allocation {
-        let node = |(number, &(tasks, cpus, gpus))| Node {
-            name: format!("n{number}"),
-            tasks,
-            cpus: vec![false; cpus],
-            gpus: vec![false; gpus],
-        };
-        Allocation { nodes: (1..).zip(nodes).map(node).collect(), cpus_per_task: 1, gpus_per_task: None }
-    }
-
-    fn show(job: &Allocation, demand: Demand) -> String {
-        let node = |node: &StepNode| format!("{}:{}", node.name, node.tasks.iter().map(|task| task.rank).join(","));
-        match job.place(&demand) {
-            Ok(nodes) => nodes.iter().map(node).join(" "),
-            Err(Misfit::Busy) => "busy".into(),
-            Err(Misfit::Never(_)) => "never".into(),
-        }
-    }
-
-    fn tasks(count: u32) -> Demand {
-        Demand { tasks: Some(count), ..Demand::default() }
-    }
-
-    #[test]
-    fn what_a_step_leaves_out_follows_the_job() {
-        let job = job(&[(3, 3, 0), (1, 1, 0)]);
-        assert_eq!(show(&job, Demand::default()), "n1:0,1,2 n2:3");
-        assert_eq!(show(&job, Demand { cyclic: true, ..tasks(4) }), "n1:0,2,3 n2:1");
-        assert_eq!(show(&job, tasks(1)), "n1:0");
-        assert_eq!(show(&job, tasks(2)), "n1:0 n2:1");
-        assert_eq!(show(&job, Demand { tasks_per_node: Some(1), ..Demand::default() }), "n1:0 n2:1");
-        assert_eq!(show(&job, Demand { required_nodes: vec!["n2".into()], ..Demand::default() }), "n2:0");
-        assert_eq!(show(&job, Demand { excluded_nodes: vec!["n1".into()], ..Demand::default() }), "n2:0");
-        assert_eq!(show(&job, Demand { skip_nodes: 1, ..tasks(1) }), "n2:0");
-    }
-
-    #[test]
-    fn step_that_can_never_fit_is_refused() {
-        let job = job(&[(2, 2, 0), (2, 2, 0)]);
-        assert_eq!(show(&job, tasks(5)), "never");
-        assert_eq!(show(&job, tasks(u32::MAX)), "never");
-        assert_eq!(show(&job, Demand { overcommit: true, ..tasks(5) }), "n1:0,1,2 n2:3,4");
-        assert_eq!(show(&job, Demand { cpus_per_task: Some(3), ..tasks(1) }), "never");
-        assert_eq!(show(&job, Demand { nodes: Some((3, 3)), ..Demand::default() }), "never");
-        assert_eq!(show(&job, Demand { required_nodes: vec!["n9".into()], ..Demand::default() }), "never");
-        assert_eq!(show(&job, Demand { gpus: Some((GpusPer::Node, 1)), ..tasks(1) }), "never");
-    }
-
-    #[test]
-    fn concurrent_steps_get_their_own_cpus_and_gpus() {
-        let mut job = job(&[(2, 2, 2)]);
-        let demand = Demand { gpus: Some((GpusPer::Task, 1)), ..tasks(1) };
-        let first = job.place(&demand).unwrap();
-        job.mark(&first, true);
-        let second = job.place(&demand).unwrap();
-        job.mark(&second, true);
-        assert_eq!(second[0].tasks, [TaskSlot { rank: 0, cpus: vec![1], gpus: Some(vec![1]) }]);
-        assert_eq!(show(&job, tasks(1)), "busy");
-        assert_eq!(show(&job, Demand { overlap: true, ..tasks(2) }), "n1:0,1");
-        job.mark(&first, false);
-        assert_eq!(job.place(&demand), Ok(first));
-    }
-}
+mod tests;
