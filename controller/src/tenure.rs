@@ -14,7 +14,7 @@ use anyhow::Context;
 use berth_model::Lineage;
 use berth_protocol::now;
 use berth_raft_store::{Command, TypeConfig};
-use berth_scheduler::Core;
+use berth_scheduler::{Core, State};
 use openraft::{ServerState, async_runtime::watch::WatchReceiver, metrics::RaftServerMetrics, vote::RaftLeaderId};
 use tokio::{
     task::spawn_blocking,
@@ -102,9 +102,9 @@ async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs
 
     let (began, loading) = (Instant::now(), replica.clone());
     let (core, chronicle) = spawn_blocking(move || {
-        let records = loading.store.records()?;
-        let chronicle = Chronicle::new(loading.clone(), &records);
-        let state = berth_scheduler::State::from_iter(records);
+        let mut state = State::default();
+        loading.store.for_each_record(|record| state.load(record))?;
+        let chronicle = Chronicle::new(loading.clone(), &state);
         let now = loading.network.clocks.overrule(now(), state.clock()).map_or_else(now, |better| better.reads);
         anyhow::Ok((Core::new(state, now), chronicle))
     })

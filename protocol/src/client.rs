@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Answer, Command, Query, Refusal, RefusalCode, Reply, RequestId, TraceContext, codec};
+use berth_model::{Answer, Command, JobRow, Query, Refusal, RefusalCode, Reply, RequestId, TraceContext, codec};
 use uuid::Uuid;
 
 use crate::{
@@ -24,6 +24,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// Lets the agent's own refusal, which knows the cause, arrive before the client gives up.
 const AGENT_GRACE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Is given each part of a response, with its number. The numbers start again if the call is sent again.
+type Taker<'a> = &'a mut dyn FnMut(usize, Response) -> Result<(), Refusal>;
 
 /// Connects when first used, and keeps the connection for later calls.
 pub struct Client {
@@ -60,18 +63,35 @@ impl Client {
     }
 
     pub fn command(&mut self, command: Command) -> Result<Reply, Refusal> {
-        self.call(Ask::Command(command), None).and_then(expect_reply)
+        self.call(Ask::Command(command)).and_then(expect_reply)
     }
 
     pub fn query(&mut self, query: Query) -> Result<Answer, Refusal> {
-        match self.call(Ask::Query(query), None)? {
+        if matches!(query, Query::Jobs { .. } | Query::History { .. }) {
+            return self.fold_rows(query, Vec::push).map(Answer::Jobs);
+        }
+        match self.call(Ask::Query(query))? {
             Response::Answer(answer) => Ok(answer),
             _ => Err(unexpected()),
         }
     }
 
+    /// Takes in the rows of a listing as they arrive. If the call has to be sent again, the folding starts over.
+    pub fn fold_rows<T: Default>(&mut self, query: Query, mut add: impl FnMut(&mut T, JobRow)) -> Result<T, Refusal> {
+        let mut folded = T::default();
+        self.call_in_parts(Ask::Query(query), &mut |number, part| {
+            let (Response::Rows(rows) | Response::Answer(Answer::Jobs(rows))) = part else { return Err(unexpected()) };
+            if number == 0 {
+                folded = T::default();
+            }
+            rows.into_iter().for_each(|row| add(&mut folded, row));
+            Ok(())
+        })?;
+        Ok(folded)
+    }
+
     pub fn status(&mut self) -> Result<ClusterStatus, Refusal> {
-        match self.call(Ask::Admin(Admin::Status), None)? {
+        match self.call(Ask::Admin(Admin::Status))? {
             Response::Status(status) => Ok(status),
             _ => Err(unexpected()),
         }
@@ -79,14 +99,28 @@ impl Client {
 
     /// For the requests that have no method of their own.
     pub fn administer(&mut self, request: Admin) -> Result<Reply, Refusal> {
-        self.call(Ask::Admin(request), None).and_then(expect_reply)
+        self.call(Ask::Admin(request)).and_then(expect_reply)
     }
 
     pub fn backup(&mut self, destination: &mut dyn Write) -> Result<(), Refusal> {
-        self.call(Ask::Admin(Admin::Backup), Some(destination)).map(drop)
+        self.call_in_parts(Ask::Admin(Admin::Backup), &mut |_, part| {
+            let Response::Data(bytes) = part else { return Ok(()) };
+            destination
+                .write_all(&bytes)
+                .map_err(|error| RefusalCode::Internal.because(format!("cannot write: {error}")))
+        })
     }
 
-    fn call(&mut self, ask: Ask, mut data: Option<&mut dyn Write>) -> Result<Response, Refusal> {
+    fn call(&mut self, ask: Ask) -> Result<Response, Refusal> {
+        let mut response = None;
+        self.call_in_parts(ask, &mut |_, part| {
+            response = Some(part);
+            Ok(())
+        })?;
+        response.ok_or_else(unexpected)
+    }
+
+    fn call_in_parts(&mut self, ask: Ask, take: Taker) -> Result<(), Refusal> {
         let deadline = Instant::now() + self.timeout;
         let mut call = Call { id: RequestId(Uuid::new_v4()), trace: self.trace, patience: self.timeout, ask };
         let mut progress = Progress::default();
@@ -97,10 +131,9 @@ impl Client {
                 return Err(RefusalCode::LimitReached
                     .because(format!("the request takes {size} bytes, and the limit is {limit}; keep data in files")));
             }
-            let error = match self.exchange(&body, call.patience, &mut data, &mut progress) {
-                Ok(Response::Refused(refusal)) if progress.sends > 1 => return Err(call.refused_again(refusal)),
-                Ok(Response::Refused(refusal)) => return Err(refusal),
-                Ok(response) => return Ok(response),
+            let error = match self.exchange(&body, call.patience, take, &mut progress) {
+                Ok(Err(refusal)) if progress.sends > 1 => return Err(call.refused_again(refusal)),
+                Ok(outcome) => return outcome,
                 Err(error) => error,
             };
             call.patience = deadline.saturating_duration_since(Instant::now() + RETRY_PAUSE);
@@ -115,9 +148,9 @@ impl Client {
         &mut self,
         body: &[u8],
         patience: Duration,
-        data: &mut Option<&mut dyn Write>,
+        take: Taker,
         progress: &mut Progress,
-    ) -> Result<Response, FrameError> {
+    ) -> Result<Result<(), Refusal>, FrameError> {
         let greeted = self.connection.is_some();
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -146,25 +179,18 @@ impl Client {
             })?;
         }
 
-        let mut rows = Vec::new();
-        let response = loop {
-            match (blocking::receive(&mut connection)?, &mut *data) {
-                (Response::Rows(more), _) => rows.extend(more),
-                (Response::Data(bytes), Some(destination)) => {
-                    progress.wrote_data = true;
-                    if let Err(error) = destination.write_all(&bytes) {
-                        return Ok(Response::Refused(RefusalCode::Internal.because(format!("cannot write: {error}"))));
-                    }
-                }
-                (Response::Answer(Answer::Jobs(last)), _) if !rows.is_empty() => {
-                    rows.extend(last);
-                    break Response::Answer(Answer::Jobs(rows));
-                }
-                (response, _) => break response,
+        let mut number = 0;
+        loop {
+            let part: Response = blocking::receive(&mut connection)?;
+            let is_last = part.is_last();
+            progress.wrote_data |= matches!(part, Response::Data(_));
+            let outcome = if let Response::Refused(refusal) = part { Err(refusal) } else { take(number, part) };
+            if is_last || outcome.is_err() {
+                self.connection = is_last.then_some(connection);
+                return Ok(outcome);
             }
-        };
-        self.connection = Some(connection);
-        Ok(response)
+            number += 1;
+        }
     }
 
     /// Whether the error could come from an agent that is restarting. One that never ran has left no directory.

@@ -1,8 +1,8 @@
 //! The state machine's database, and how an entry changes it.
 
-use std::{collections::HashSet, ops::ControlFlow, path::Path, sync::Arc};
+use std::{ops::ControlFlow, path::Path};
 
-use berth_model::{Event, Identity, JobSpec, Lineage, Record, codec};
+use berth_model::{Event, Lineage, Record, codec};
 use openraft::EntryPayload;
 use rocksdb::{ColumnFamily, DB, FlushOptions, IterateBounds, ReadOptions, WriteBatch};
 use serde::{Serialize, de::DeserializeOwned};
@@ -214,28 +214,6 @@ impl Reading<'_> {
 
     pub fn for_each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
         self.for_each(Family::Live, keys::FIRST_RECORD.., |key, value| decode(key, value).map(&mut visit))
-    }
-
-    /// Jobs share their owners again, and neighbours their specs, as they did before they were stored.
-    pub fn records(&self) -> Result<Vec<Record>> {
-        let mut owners = HashSet::<Arc<Identity>>::new();
-        let mut last_spec = Arc::<JobSpec>::default();
-        let mut records = Vec::new();
-        self.for_each_record(|mut record| {
-            if let Record::Job(job) = &mut record {
-                let job = Arc::make_mut(job);
-                match owners.get(&job.owner) {
-                    Some(known) => job.owner = known.clone(),
-                    None => drop(owners.insert(job.owner.clone())),
-                }
-                if job.spec == last_spec {
-                    job.spec = last_spec.clone();
-                }
-                last_spec = job.spec.clone();
-            }
-            records.push(record);
-        })?;
-        Ok(records)
     }
 
     /// Fails unless all that a leader would load can be decoded.

@@ -66,7 +66,14 @@ impl Store {
 
     /// All live records, as of one entry. Jobs come first, by id.
     pub fn records(&self) -> Result<Vec<Record>> {
-        self.state().read().records()
+        let mut records = Vec::new();
+        self.for_each_record(|record| records.push(record))?;
+        Ok(records)
+    }
+
+    /// The same, one at a time.
+    pub fn for_each_record(&self, visit: impl FnMut(Record)) -> Result<()> {
+        self.state().read().for_each_record(visit)
     }
 
     /// Reads the whole state, history included.

@@ -1,4 +1,6 @@
-//! The planner on a large machine: `cargo bench -p berth-scheduler [-- NODES PENDING_JOBS]`.
+//! The planner on a large machine: `cargo bench -p berth-scheduler [-- NODES PENDING_JOBS [shared]]`.
+//!
+//! With `shared`, the users are in 500 accounts, with limits, and fair share orders the queue.
 //!
 //! Times are the CPU time of the one thread that a leader decides on. Raft and the network are not part of them.
 
@@ -14,6 +16,7 @@ use nix::time::ClockId;
 
 const CPUS: u32 = 128;
 const USERS: u32 = 5000;
+const ACCOUNTS: u32 = 500;
 const EVENTS: usize = 2000;
 
 struct Bench {
@@ -24,10 +27,15 @@ struct Bench {
 fn main() {
     let mut numbers = env::args().filter_map(|argument| argument.parse::<u32>().ok());
     let (nodes, pending) = (numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(100_000));
+    let shared = env::args().any(|argument| argument == "shared");
+    let config = ClusterConfig { policy: if shared { sharing() } else { PolicyConfig::default() }, ..machine(nodes) };
     let mut bench = Bench {
-        cluster: VirtualCluster::new(machine(nodes), Time::from_unix(1_800_000_000)).unwrap(),
+        cluster: VirtualCluster::new(config, Time::from_unix(1_800_000_000)).unwrap(),
         random: Rng::with_seed(7),
     };
+    if shared {
+        bench.open_accounts(nodes);
+    }
     (0..nodes / 10).for_each(|index| bench.reserve(index, nodes));
     let filling = timed(|| bench.fill(pending as usize));
     let gauges = bench.cluster.core.gauges();
@@ -61,6 +69,11 @@ fn machine(nodes: u32) -> ClusterConfig {
     }
 }
 
+fn sharing() -> PolicyConfig {
+    let weights = Factors { age: 1000, fair_share: 10_000, size: 1000, ..Factors::default() };
+    PolicyConfig { enforce: Enforce::all(), multifactor: true, weights, ..PolicyConfig::default() }
+}
+
 fn timed(work: impl FnOnce()) -> Duration {
     let clock = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
     let before = clock();
@@ -75,6 +88,19 @@ fn summarize(what: &str, mut times: Vec<Duration>) {
 }
 
 impl Bench {
+    /// One account in ten has a limit that its jobs reach.
+    fn open_accounts(&mut self, nodes: u32) {
+        let account = |number| format!("a{}", number % ACCOUNTS);
+        let accounts = (0..ACCOUNTS).map(|number| {
+            let cpus = u64::from(nodes * CPUS / ACCOUNTS) * if number.is_multiple_of(10) { 1 } else { 20 } / 2;
+            let limit = Setting::Limit(Limit { scope: Scope::Group, measure: Measure::Cpus }, Some(cpus));
+            AccountingEdit::Put(Entity::Account(account(number)), vec![limit])
+        });
+        let member = |uid| Entity::Member { account: account(uid), user: format!("u{uid}") };
+        let members = (1000..1000 + USERS).map(|uid| AccountingEdit::Put(member(uid), Vec::new()));
+        self.cluster.execute(&Identity::root(), Command::Accounting(accounts.chain(members).collect())).unwrap();
+    }
+
     /// One in ten is daily. They lie within the next two weeks, on up to four nodes each.
     fn reserve(&mut self, index: u32, nodes: u32) {
         let (first, minutes) = (index * 10 % nodes + 1, self.random.u32(60..20_000));
@@ -146,7 +172,7 @@ impl Bench {
         while self.cluster.core.next_deadline() <= Some(self.cluster.now()) {
             slices.push(timed(|| self.cluster.core.schedule(self.cluster.now())));
             planned_after = planned_after
-                .or((self.cluster.core.gauges().jobs_planned > 0).then(|| slices.iter().sum::<Duration>()));
+                .or_else(|| (self.cluster.core.gauges().jobs_planned > 0).then(|| slices.iter().sum::<Duration>()));
         }
         println!(
             "fresh starts for the first {} jobs in {:.2?}",

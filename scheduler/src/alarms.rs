@@ -1,18 +1,19 @@
 //! When each thing next needs attention. All of it is derived from the state, so a new leader has the same alarms.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use berth_model::Time;
+use rustc_hash::FxHashMap;
 
 pub struct Alarms<K> {
     by_time: BTreeSet<(Time, K)>,
-    by_key: HashMap<K, Time>,
+    by_key: FxHashMap<K, Time>,
 }
 
 impl<K> Default for Alarms<K> {
     fn default() -> Alarms<K> {
-        Alarms { by_time: BTreeSet::new(), by_key: HashMap::new() }
+        Alarms { by_time: BTreeSet::new(), by_key: FxHashMap::default() }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The leader's decisions, as functions of the state, the time and an input.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_model::{
@@ -42,7 +41,7 @@ impl Core {
 
     /// Turns [`Effect::Waiting`] on.
     pub fn watch_reasons(&mut self) {
-        self.planner.announced.get_or_insert_with(HashMap::new);
+        self.planner.announced.get_or_insert_default();
     }
 
     /// Has every event decided by a fresh plan, however long that takes. Queries then show no planned starts.
@@ -121,7 +120,16 @@ impl Core {
             _ => None,
         };
         let (state, now, connected) = (self.ledger.state.clone(), self.ledger.now, self.links.connected.clone());
-        View { state, now, connected, verdicts: self.planner.verdicts().clone(), diagnosis, caller, query }
+        View {
+            state,
+            now,
+            connected,
+            verdicts: self.planner.verdicts().clone(),
+            diagnosis,
+            caller,
+            query,
+            unlisted: None,
+        }
     }
 
     pub fn gauges(&self) -> Gauges {

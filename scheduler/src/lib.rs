@@ -6,6 +6,7 @@ pub mod simulation;
 
 mod access;
 mod alarms;
+mod bisect;
 mod configure;
 mod core;
 mod effect;
@@ -27,6 +28,6 @@ mod why;
 pub use crate::core::Core;
 pub use effect::Effect;
 pub use gauges::Gauges;
-pub use query::View;
+pub use query::{Part, View};
 pub use state::State;
 pub use why::occurrence_trace;

@@ -2,7 +2,10 @@
 //!
 //! Each record that has changed, or whose alarm has rung, is tended: what is due is done, and its next alarm is set.
 
-use berth_model::{Event, Key, Span, Time};
+use std::collections::VecDeque;
+
+use berth_model::{Event, Key, Receipt, RequestId, Span, Time};
+use itertools::Itertools;
 
 use crate::alarms::Alarms;
 use crate::ledger::Ledger;
@@ -11,7 +14,7 @@ use crate::{job, reservation};
 
 /// Longer than a command can be told to retry for, by more than leaders' clocks may differ.
 const RECEIPT_LIFETIME: Span = Span::minutes(11);
-/// Alarms for retiring things are rounded up to this, so that many share one log entry.
+/// The expiry of receipts is rounded up to this, so that many share one log entry.
 const RETIREMENT_GRAIN: Span = Span::seconds(10);
 /// A spare may come free whenever a job ends. Looking for one at every end would cost too much on a large machine.
 const SPARE_DELAY: Span = Span::seconds(2);
@@ -19,20 +22,23 @@ const HISTORY_SWEEP_INTERVAL: Span = Span::hours(1);
 
 pub struct Purger {
     alarms: Alarms<Key>,
+    /// When each receipt goes. They all last equally long, so a line does for them, at a tenth of an alarm's memory.
+    receipts: VecDeque<(Time, RequestId)>,
 }
 
 impl Purger {
     /// No timer is state: a new leader finds every deadline by looking at every record.
     pub fn new(ledger: &mut Ledger) -> Purger {
         let state = &ledger.state;
-        let (jobs, receipts) =
-            (state.jobs.keys().copied().map(Key::Job), state.receipts.keys().copied().map(Key::Receipt));
-        ledger.untended = jobs.chain(receipts).chain([Key::Counters, Key::Config]).collect();
-        Purger { alarms: Alarms::default() }
+        let jobs = state.jobs.keys().copied().map(Key::Job);
+        ledger.untended = [Key::Counters, Key::Config].into_iter().chain(jobs).collect();
+        let receipts = state.receipts.values().map(|receipt| expiry(receipt)).sorted_unstable_by_key(|(at, _)| *at);
+        Purger { alarms: Alarms::default(), receipts: receipts.collect() }
     }
 
     pub fn next_deadline(&self, ledger: &Ledger) -> Time {
-        if ledger.untended.is_empty() { self.alarms.next() } else { ledger.now }
+        let receipt_expires = self.receipts.front().map_or(Time::NEVER, |(at, _)| *at);
+        if ledger.untended.is_empty() { self.alarms.next().min(receipt_expires) } else { ledger.now }
     }
 
     pub fn pass(&mut self, ledger: &mut Ledger) {
@@ -43,11 +49,18 @@ impl Purger {
                 _ => drop(ledger.untended.insert(key)),
             }
         }
+        while let Some((_, request)) = self.receipts.pop_front_if(|(at, _)| *at <= ledger.now) {
+            ledger.remove(Key::Receipt(request));
+        }
         let jobs_changed = ledger.untended.iter().any(|key| matches!(key, Key::Job(_)));
         // Jobs sort before reservations, so a reservation is judged when its jobs are settled.
         while let Some(key) = ledger.untended.pop_first() {
-            let next = tend(ledger, &key);
-            self.alarms.set(key, next);
+            if let Key::Receipt(request) = key {
+                self.receipts.extend(ledger.state.receipts.get(&request).map(|receipt| expiry(receipt)));
+            } else {
+                let next = tend(ledger, &key);
+                self.alarms.set(key, next);
+            }
         }
         if jobs_changed {
             self.look_for_spares_soon(ledger);
@@ -63,18 +76,16 @@ impl Purger {
     }
 }
 
+fn expiry(receipt: &Receipt) -> (Time, RequestId) {
+    let grains = (receipt.at + RECEIPT_LIFETIME).0 / RETIREMENT_GRAIN.0 + 1;
+    (Time(grains.saturating_mul(RETIREMENT_GRAIN.0)), receipt.request)
+}
+
 fn tend(ledger: &mut Ledger, key: &Key) -> Time {
     match *key {
         Key::Job(id) => return job::tend(ledger, id),
         Key::Reservation(id) => return reservation::tend(ledger, id),
         Key::Counters => return sweep_history(ledger),
-        Key::Receipt(id) => match ledger.state.receipts.get(&id).map(|receipt| receipt.at + RECEIPT_LIFETIME) {
-            Some(expires) if ledger.now < expires => {
-                return Time((expires.0 / RETIREMENT_GRAIN.0 + 1) * RETIREMENT_GRAIN.0);
-            }
-            Some(_) => ledger.remove(key.clone()),
-            None => {}
-        },
         Key::Node(node) => {
             let holders = ledger
                 .calendar
@@ -86,7 +97,12 @@ fn tend(ledger: &mut Ledger, key: &Key) -> Time {
         Key::Config => ledger
             .untended
             .extend(ledger.state.reservations.keys().copied().map(Key::Reservation).chain([Key::Counters])),
-        Key::Occurrence(_) | Key::Association(..) | Key::User(_) | Key::Qos(_) | Key::Consumption(..) => {}
+        Key::Occurrence(_)
+        | Key::Receipt(_)
+        | Key::Association(..)
+        | Key::User(_)
+        | Key::Qos(_)
+        | Key::Consumption(..) => {}
     }
     Time::NEVER
 }

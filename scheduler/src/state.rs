@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use berth_model::text::{hostlist, time};
 use berth_model::{
-    ClusterConfig, Condition, Counters, Identity, Job, JobId, JobRef, JobState, Key, Node, NodeId, NodeSet, Occurrence,
-    Receipt, Record, RequestId, Reservation, ReservationId, Share, Time,
+    ClusterConfig, Condition, Counters, Identity, Job, JobId, JobRef, JobSpec, JobState, Key, Node, NodeId, NodeSet,
+    Occurrence, Receipt, Record, RequestId, Reservation, ReservationId, Share, Time,
 };
 use imbl::{OrdMap, OrdSet};
 use itertools::{EitherOrBoth, Itertools};
@@ -32,6 +32,7 @@ pub struct State {
     pub(crate) in_service: NodeSet,
     pub(crate) unfinished_jobs: usize,
     inventory: OnceLock<Arc<Inventory>>,
+    latest_parts: OrdMap<u32, (Arc<Identity>, Arc<JobSpec>)>,
     node_names: OrdMap<String, NodeId>,
     reservation_names: OrdMap<String, ReservationId>,
     on_node: JobIndex<NodeId>,
@@ -80,6 +81,10 @@ impl<K: Ord + Clone> JobIndex<K> {
     }
 }
 
+fn share<T: PartialEq>(known: &mut Arc<T>, new: &mut Arc<T>) {
+    if known == new { new.clone_from(known) } else { known.clone_from(new) }
+}
+
 fn namesake_key(job: &Job) -> u64 {
     let mut hasher = DefaultHasher::new();
     (job.owner.uid, &job.spec.name).hash(&mut hasher);
@@ -103,6 +108,7 @@ impl Default for State {
             in_service: NodeSet::default(),
             unfinished_jobs: 0,
             inventory: OnceLock::new(),
+            latest_parts: OrdMap::new(),
             node_names: OrdMap::new(),
             reservation_names: OrdMap::new(),
             on_node: JobIndex::new(),
@@ -123,12 +129,38 @@ impl Default for State {
 impl FromIterator<Record> for State {
     fn from_iter<I: IntoIterator<Item = Record>>(records: I) -> State {
         let mut state = State::default();
-        records.into_iter().for_each(|record| state.put(record));
+        records.into_iter().for_each(|record| state.load(record));
         state
     }
 }
 
 impl State {
+    /// Takes in a stored record.
+    pub fn load(&mut self, mut record: Record) {
+        if let Record::Job(job) = &mut record
+            && let Some(job) = Arc::get_mut(job)
+        {
+            self.share_parts(job);
+        }
+        self.put(record);
+    }
+
+    /// Has a new job point at the owner and the spec of its user's previous one, where they are the same.
+    pub(crate) fn share_parts(&mut self, job: &mut Job) {
+        let latest = || (job.owner.clone(), job.spec.clone());
+        let (owner, spec) = self.latest_parts.entry(job.owner.uid).or_insert_with(latest);
+        share(owner, &mut job.owner);
+        share(spec, &mut job.spec);
+    }
+
+    pub fn all_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.jobs.values()
+    }
+
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
     pub fn config(&self) -> &Arc<ClusterConfig> {
         &self.config
     }

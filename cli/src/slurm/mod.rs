@@ -19,6 +19,7 @@ mod sbatch;
 mod scancel;
 mod scontrol;
 mod selection;
+mod sheet;
 mod sinfo;
 mod sprio;
 mod squeue;

@@ -204,25 +204,45 @@ impl<R> Fields<R> {
         })
     }
 
-    /// Letters or names with commas between them, each descending after a `-`. Equal rows keep their order.
+    /// Equal rows keep their order.
     pub fn sort(&self, rows: Vec<R>, order: &str) -> Outcome<Vec<R>> {
+        let order = self.order(order)?;
+        let keyed = rows.into_iter().map(|row| (order.key(&row), row));
+        Ok(keyed.sorted_by(|(left, _), (right, _)| order.compare(left, right)).map(|(_, row)| row).collect())
+    }
+
+    /// Letters or names with commas between them, each descending after a `-`.
+    pub fn order(&self, order: &str) -> Outcome<Order<R>> {
         let parse_key = |key: &str| {
             let name = key.trim_start_matches(['-', '+', '#']);
             let field = name.chars().exactly_one().map_or_else(|_| self.by_name(name), |letter| self.by_letter(letter));
             Ok::<_, Failure>((field?, key.starts_with('-')))
         };
-        let keys: Vec<_> = comma_list(order).map(parse_key).try_collect()?;
-        let cells = rows.iter().flat_map(|row| keys.iter().map(move |(field, _)| (field.get)(row))).collect_vec();
-        let compare = |&left: &usize, &right: &usize| {
-            let orders = keys.iter().enumerate().map(|(key, &(_, descending))| {
-                let order = cells[left * keys.len() + key].order(&cells[right * keys.len() + key]);
-                if descending { order.reverse() } else { order }
-            });
-            orders.into_iter().find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        };
-        let places = (0..rows.len()).sorted_by(compare);
-        let mut rows = rows.into_iter().map(Some).collect_vec();
-        Ok(places.filter_map(|place| rows[place].take()).collect())
+        comma_list(order).map(parse_key).try_collect().map(Order)
+    }
+}
+
+/// Fields, and whether each is descending.
+pub struct Order<R: 'static>(Vec<(&'static Field<R>, bool)>);
+
+pub type SortKey = Box<[Value<'static>]>;
+
+impl<R> Order<R> {
+    pub fn key(&self, row: &R) -> SortKey {
+        self.0.iter().map(|(field, _)| (field.get)(row).into_owned()).collect()
+    }
+
+    pub fn has_key(&self, row: &R, key: &SortKey) -> bool {
+        self.0.iter().zip(key).all(|((field, _), value)| (field.get)(row) == *value)
+    }
+
+    pub fn compare(&self, left: &SortKey, right: &SortKey) -> Ordering {
+        let mut orders = left
+            .iter()
+            .zip(right)
+            .zip(&self.0)
+            .map(|((left, right), &(_, descending))| if descending { right.order(left) } else { left.order(right) });
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 }
 
@@ -272,20 +292,24 @@ impl<R> Table<R> {
     }
 
     pub fn write_header(&mut self, out: &mut Output) -> Outcome {
-        self.write_line(out, false, |column, cell| cell.push_str(column.field.header()))
+        out.write_bytes(self.lay_out(false, |column, cell| cell.push_str(column.field.header())))
     }
 
     /// Dashes under the header.
     pub fn write_rule(&mut self, out: &mut Output) -> Outcome {
-        self.write_line(out, false, |column, cell| cell.push_str(&"-".repeat(column.width)))
+        out.write_bytes(self.lay_out(false, |column, cell| cell.push_str(&"-".repeat(column.width))))
     }
 
     pub fn write_row(&mut self, out: &mut Output, row: &R) -> Outcome {
-        let unit = self.unit;
-        self.write_line(out, self.marks_cuts, |column, cell| _ = (column.field.get)(row).write(cell, unit))
+        out.write_bytes(self.line(row))
     }
 
-    fn write_line(&mut self, out: &mut Output, mark: bool, fill: impl Fn(&Column<R>, &mut String)) -> Outcome {
+    pub fn line(&mut self, row: &R) -> &[u8] {
+        let unit = self.unit;
+        self.lay_out(self.marks_cuts, |column, cell| _ = (column.field.get)(row).write(cell, unit))
+    }
+
+    fn lay_out(&mut self, mark: bool, fill: impl Fn(&Column<R>, &mut String)) -> &[u8] {
         let Table { line, cell, .. } = self;
         line.clone_from(&self.prefix);
         for column in &self.columns {
@@ -305,7 +329,7 @@ impl<R> Table<R> {
             line.push_str(&column.suffix);
         }
         line.push('\n');
-        out.write_bytes(line.as_bytes())
+        line.as_bytes()
     }
 }
 
@@ -315,6 +339,18 @@ fn pad(line: &mut String, count: usize) {
 }
 
 impl Value<'_> {
+    fn into_owned(self) -> Value<'static> {
+        match self {
+            Value::Text(text) => Value::Text(text.into_owned().into()),
+            Value::Number(number) => Value::Number(number),
+            Value::Time(time) => Value::Time(time),
+            Value::ShortSpan(span) => Value::ShortSpan(span),
+            Value::Span(span) => Value::Span(span),
+            Value::Kilobytes(size) => Value::Kilobytes(size),
+            Value::Unset(word) => Value::Unset(word),
+        }
+    }
+
     fn order(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {
             (Value::Text(left), Value::Text(right)) if left != right => natural_order(left, right),

@@ -8,6 +8,7 @@ use berth_protocol::{
     link::{FromLeader, StreamId},
     trace,
 };
+use berth_scheduler::{Part, View};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,
@@ -18,7 +19,7 @@ use tracing::{Instrument, field::Empty};
 use super::quota::Allowance;
 use crate::{leader::Sight, replica::Replica, tenure::Tenure};
 
-const ROWS_PER_PART: usize = 256;
+const ROWS_PER_PART: usize = 512;
 /// A response that the command has not read for this long is given up.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -95,35 +96,34 @@ impl Exchange {
         loop {
             let sight = self.tenure.leader.read(self.caller.clone(), query.clone()).await;
             let Sight { view, changed } = sight.ok_or(Halt::Deposed)?;
-            let turn = allowance.turn_to_answer().await;
-            let store = self.replica.store.clone();
-            // The turn goes along, because the work goes on if the call is cancelled.
-            let answering = spawn_blocking(move || (view.answer(&store), turn));
-            let (answer, turn) = answering.await.map_err(|_| Halt::Deposed)?;
-            match (answer?, changed) {
-                (Answer::NotYet, Some(mut changed)) => {
+            match (self.send_all_but_last(view, allowance.turn_to_answer().await).await?, changed) {
+                ((Answer::NotYet, turn), Some(mut changed)) => {
                     drop(turn);
                     if timeout_at(hold_until, changed.changed()).await.is_err() {
                         return self.responder.send(Response::Answer(Answer::NotYet)).await;
                     }
                 }
-                (answer, _) => return self.responder.send_answer(answer).await,
+                ((answer, _turn), _) => return self.responder.send(Response::Answer(answer)).await,
+            }
+        }
+    }
+
+    /// The turn goes along to the other thread, because the work there goes on if the call is cancelled.
+    async fn send_all_but_last<T: Send + 'static>(&self, mut view: View, mut turn: T) -> Result<(Answer, T), Halt> {
+        loop {
+            let store = self.replica.store.clone();
+            let answering = spawn_blocking(move || (view.next_part(&store, ROWS_PER_PART), view, turn));
+            let part;
+            (part, view, turn) = answering.await.map_err(|_| Halt::Deposed)?;
+            match part? {
+                Part::Rows(rows) => self.responder.send(Response::Rows(rows)).await?,
+                Part::Last(answer) => return Ok((answer, turn)),
             }
         }
     }
 }
 
 impl Responder {
-    async fn send_answer(&self, answer: Answer) -> Result<(), Halt> {
-        let Answer::Jobs(rows) = answer else { return self.send(Response::Answer(answer)).await };
-        let mut rows = rows.into_iter();
-        while rows.len() > ROWS_PER_PART {
-            self.send(Response::Rows(rows.by_ref().take(ROWS_PER_PART).collect())).await?;
-            tokio::task::yield_now().await;
-        }
-        self.send(Response::Answer(Answer::Jobs(rows.collect()))).await
-    }
-
     pub async fn send(&self, response: Response) -> Result<(), Halt> {
         let last = response.is_last();
         if !last {

@@ -14,6 +14,8 @@ use berth_protocol::{
     telemetry::{self, KeyValue, RecordedSpan},
     trace,
 };
+use berth_scheduler::State;
+use rustc_hash::FxHashMap;
 use tracing::field::Empty;
 use uuid::Uuid;
 
@@ -27,7 +29,7 @@ const PASS_SPAN_INTERVAL: Span = Span::millis(100);
 pub struct Chronicle {
     replica: Arc<Replica>,
     /// The live records as last committed, to tell what a new record has changed.
-    jobs: HashMap<JobId, Followed>,
+    jobs: FxHashMap<JobId, Followed>,
     node_names: HashMap<NodeId, String>,
     last_pass_span: Time,
 }
@@ -91,15 +93,9 @@ impl Handler<Committed> for Chronicle {
 }
 
 impl Chronicle {
-    pub fn new(replica: Arc<Replica>, records: &[Record]) -> Chronicle {
-        let (mut jobs, mut node_names) = (HashMap::new(), HashMap::new());
-        for record in records {
-            match record {
-                Record::Job(job) => drop(jobs.insert(job.id, Followed::new(job.clone()))),
-                Record::Node(node) => drop(node_names.insert(node.id, node.def.name.clone())),
-                _ => {}
-            }
-        }
+    pub fn new(replica: Arc<Replica>, state: &State) -> Chronicle {
+        let jobs = state.all_jobs().map(|job| (job.id, Followed::new(job.clone()))).collect();
+        let node_names = state.all_nodes().map(|node| (node.id, node.def.name.clone())).collect();
         Chronicle { replica, jobs, node_names, last_pass_span: Time::EPOCH }
     }
 

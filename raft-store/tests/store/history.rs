@@ -86,15 +86,6 @@ async fn steps_and_notes_come_back_in_order_and_for_their_own_subject() {
 }
 
 #[tokio::test]
-async fn loaded_jobs_share_their_owner_and_spec() {
-    let mut replica = Replica::founded().await;
-    replica.commit([put(pending(1, 10)), put(Job { id: JobId(2), ..pending(1, 10) })]).await;
-    let records = replica.store.records().unwrap();
-    let [Record::Job(first), Record::Job(second)] = &records[..] else { panic!("{records:?}") };
-    assert!(Arc::ptr_eq(&first.owner, &second.owner) && Arc::ptr_eq(&first.spec, &second.spec));
-}
-
-#[tokio::test]
 async fn forgetting_takes_effect_at_once_and_frees_the_disk() {
     const JOBS: u64 = 11_000;
     let mut replica = Replica::founded().await;

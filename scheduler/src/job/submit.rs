@@ -41,6 +41,7 @@ pub fn submit(
         ledger.file(Event::PutPayload(id, Arc::new(submission.payload.clone())));
     }
     let waits = !job.dependency.conditions.is_empty();
+    ledger.state.share_parts(&mut job);
     ledger.put_job(job);
     if waits {
         dependency::settle(ledger, id, &parents);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hint::select_unpredictable;
 use std::slice;
 
 use berth_model::{NodeId, NodeSet, Time};
@@ -78,26 +79,30 @@ impl Bounded<'_> {
     fn open(&mut self, block: usize, wanted: &NodeSet, time: Time) {
         let (state, class) = (self.scene.state, self.class);
         let (inventory, first) = (state.inventory(), block * BLOCK);
-        let (mut soonest, mut soonest_left) = (Time::NEVER, Time::NEVER);
-        for (bit, opening) in self.openings.nodes[first..].iter_mut().take(BLOCK).enumerate().rev() {
-            if *opening <= time && self.done[block] & (1 << bit) == 0 {
-                let node = inventory.by_weight[first + bit];
-                if wanted.contains(node) {
-                    let (lane, from) = (Lane::node(state.config(), node), self.scene.now.max(*opening));
-                    *opening = self
-                        .probe
-                        .earliest(lane, inventory.capacity(node), from, Time::NEVER, |room| class.fits(room))
-                        .unwrap_or(Time::NEVER);
-                    self.due.extend(Some(node).filter(|_| *opening <= time));
-                    self.scene.spend(1);
-                }
-                self.done[block] |= u64::from(*opening <= time) << bit;
+        let last = self.openings.nodes.len().min(first + BLOCK);
+        let openings = &mut self.openings.nodes[first..last];
+        // Few of a block's nodes are due, so the passes over all of them are kept free of branches.
+        let due = openings.iter().rev().fold(0, |bits: u64, &opening| bits << 1 | u64::from(opening <= time));
+        let mut unseen = due & !self.done[block];
+        while let Some(bit) = unseen.checked_ilog2() {
+            unseen ^= 1 << bit;
+            let (node, opening) = (inventory.by_weight[first + bit as usize], &mut openings[bit as usize]);
+            if !class.fits(&inventory.capacity(node)) {
+                *opening = Time::NEVER;
+            } else if wanted.contains(node) {
+                let (lane, from) = (Lane::node(state.config(), node), self.scene.now.max(*opening));
+                *opening = self
+                    .probe
+                    .earliest(lane, inventory.capacity(node), from, Time::NEVER, |room| class.fits(room))
+                    .unwrap_or(Time::NEVER);
+                self.due.extend(Some(node).filter(|_| *opening <= time));
+                self.scene.spend(1);
             }
-            soonest = soonest.min(*opening);
-            if time < *opening {
-                soonest_left = soonest_left.min(*opening);
-            }
+            self.done[block] |= u64::from(*opening <= time) << bit;
         }
+        let (soonest, soonest_left) = openings.iter().fold((Time::NEVER, Time::NEVER), |(any, later), &opening| {
+            (any.min(opening), later.min(select_unpredictable(time < opening, opening, Time::NEVER)))
+        });
         self.scene.spend(2);
         self.openings.blocks[block] = soonest;
         if soonest_left != Time::NEVER {

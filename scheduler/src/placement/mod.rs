@@ -92,7 +92,12 @@ impl<'a> Scene<'a> {
     }
 
     pub fn can_start_now(&self, job: &Job) -> bool {
-        matches!(Scene { picky: false, ..*self }.place(job, (self.now, self.now)), Ok(Some(_)))
+        self.any_start_now(job).is_some()
+    }
+
+    /// Some placement for now, if there is one. It need not be the one that the job would get.
+    pub fn any_start_now(&self, job: &Job) -> Option<Placement> {
+        Scene { picky: false, ..*self }.place(job, (self.now, self.now)).ok()?
     }
 
     /// Whether the other jobs leave room for a placement that was made against other bookings.

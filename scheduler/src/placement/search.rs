@@ -129,9 +129,9 @@ pub fn run(scene: &Scene, quest: Quest) -> Option<Found> {
         latest,
         frontier,
         sized: Default::default(),
-        candidates: Vec::new(),
-        heap: BinaryHeap::new(),
-        ready: Vec::new(),
+        candidates: Vec::with_capacity(2 * LOOKAHEAD),
+        heap: BinaryHeap::with_capacity(2 * LOOKAHEAD),
+        ready: Vec::with_capacity(2 * LOOKAHEAD),
         unscheduled: Vec::new(),
         tasks: Tally::new(sizing.total.tasks, sizing.most.tasks),
         gpus: Tally::new(sizing.total.gpus, sizing.most.gpus),
@@ -299,20 +299,25 @@ impl Search<'_> {
         let (state, sizing) = (self.scene.state, self.sizing);
         let ready = || self.ready.iter().map(|&index| &self.candidates[index as usize]);
         let optional = |candidate: &Candidate| !self.required.contains(candidate.node);
-        let preferred = ready().sorted_by_cached_key(|candidate| {
-            let hole = self.probe.hole(Lane::node(state.config(), candidate.node), time);
-            let tightness = (Reverse(hole.start.max(self.scene.now)), candidate.room.cpus, hole.end);
-            let spare_gpus = state.inventory().capacity(candidate.node).gpu_count();
-            let weight = state.inventory().def(candidate.node).weight;
-            (optional(candidate), weight, Reverse(candidate.offer), spare_gpus, tightness, candidate.node)
-        });
+        let preferred = || {
+            ready().sorted_by_cached_key(|candidate| {
+                let hole = self.probe.hole(Lane::node(state.config(), candidate.node), time);
+                let tightness = (Reverse(hole.start.max(self.scene.now)), candidate.room.cpus, hole.end);
+                let spare_gpus = state.inventory().capacity(candidate.node).gpu_count();
+                let weight = state.inventory().def(candidate.node).weight;
+                (optional(candidate), weight, Reverse(candidate.offer), spare_gpus, tightness, candidate.node)
+            })
+        };
         let by_tasks = || ready().sorted_by_key(|candidate| (optional(candidate), Reverse(candidate.offer)));
         let by_gpus = || {
             ready().sorted_by_key(|candidate| {
                 (optional(candidate), Reverse((candidate.offer.gpus, candidate.offer.tasks)))
             })
         };
-        let mut chosen = self.take(preferred).or_else(|| self.take(by_tasks())).or_else(|| self.take(by_gpus()))?;
+        let mut chosen = match self.ready.len() == sizing.min_nodes as usize {
+            true => self.take(ready()),
+            false => self.take(preferred()).or_else(|| self.take(by_tasks())).or_else(|| self.take(by_gpus())),
+        }?;
         chosen.sort_unstable_by_key(|candidate| candidate.node);
 
         // As Slurm's block distribution does, fill each node in turn, and leave the least for those after it.
@@ -338,7 +343,7 @@ impl Search<'_> {
     /// The first nodes of an order, if they are enough for the job.
     fn take<'c>(&self, order: impl Iterator<Item = &'c Candidate>) -> Option<Vec<&'c Candidate>> {
         let sizing = self.sizing;
-        let (mut chosen, mut left) = (Vec::new(), sizing.total);
+        let (mut chosen, mut left) = (Vec::with_capacity(sizing.min_nodes as usize), sizing.total);
         for candidate in order.take(sizing.max_nodes as usize) {
             if left == Load::default() && chosen.len() >= sizing.min_nodes as usize && !sizing.prefers_more_nodes {
                 break;

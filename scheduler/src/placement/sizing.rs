@@ -8,6 +8,7 @@ use berth_model::{
 };
 
 use crate::State;
+use crate::bisect::last_that;
 use crate::inventory::Inventory;
 use crate::timeline::Class;
 
@@ -220,16 +221,8 @@ impl<'a> Sizing<'a> {
     /// The largest load that fits a room, given that the least does.
     pub fn offer(&self, def: &NodeDef, room: &Resources) -> Load {
         let largest = |least: u32, most: u32, load: &dyn Fn(u32) -> Load| {
-            let (mut good, mut bad) = (least, most + 1);
-            while bad - good > 1 {
-                let middle = good + (bad - good) / 2;
-                if self.need(def, load(middle)).is_some_and(|need| need.fits(room)) {
-                    good = middle
-                } else {
-                    bad = middle
-                }
-            }
-            good
+            let fits = |count| self.need(def, load(count as u32)).is_some_and(|need| need.fits(room));
+            last_that(least.into()..=most.into(), fits) as u32
         };
         Load {
             tasks: largest(self.least.tasks, self.most.tasks, &|tasks| Load { tasks, ..self.least }),

@@ -14,11 +14,11 @@ pub use plan::Verdicts;
 pub use queue::{Kind, Rank};
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
 use berth_model::{JobId, NodeSet, Reason, ReservationId, Span, Time};
+use rustc_hash::FxHashMap;
 
 use crate::alarms::Alarms;
 use crate::ledger::Ledger;
@@ -31,6 +31,7 @@ use queue::Queue;
 /// Work is counted in nodes looked at, which take some tens of nanoseconds each.
 const HEAD_BUDGET: u64 = 10_000;
 const SLICE_BUDGET: u64 = 10_000;
+const SHORT_PLAN: u32 = 500;
 const LONG_QUEUE: usize = 100;
 /// With more nodes than this, the budget for the head would not reach past its first few jobs.
 const LARGE_MACHINE: usize = 1000;
@@ -44,7 +45,7 @@ pub struct Planner {
     running: Bookings,
     /// What those of them hold that run outside reservations.
     outsiders: Bookings,
-    booked: HashMap<JobId, Booking>,
+    booked: FxHashMap<JobId, Booking>,
     busy_cpus: u64,
     /// When each running job's booking runs out.
     expiries: Alarms<JobId>,
@@ -65,7 +66,7 @@ pub struct Planner {
     /// Every event gets a fresh plan, however long that takes, and no plan is kept for queries.
     pub exhaustive: bool,
     /// The last reason announced for each pending job, once someone is listening.
-    pub announced: Option<HashMap<JobId, Reason>>,
+    pub announced: Option<FxHashMap<JobId, Reason>>,
 }
 
 impl Planner {
@@ -133,6 +134,21 @@ impl Planner {
         (self.booked.len(), self.queue.len())
     }
 
+    /// Whether [`Planner::with_scene_for`] is quick enough to be part of a submission.
+    pub fn has_scene_at_hand(&self, ledger: &Ledger, job: &berth_model::Job) -> bool {
+        self.standing.protected <= SHORT_PLAN || self.is_last(Rank::of(&ledger.state, job))
+    }
+
+    fn is_last(&self, rank: Rank) -> bool {
+        self.queue.last().is_none_or(|last| last < rank)
+    }
+
+    /// Shows `look` the running jobs and all planned starts.
+    pub fn with_standing_scene<T>(&mut self, ledger: &mut Ledger, look: impl FnOnce(&Scene) -> T) -> T {
+        self.sync(ledger, None);
+        look(&self.scene(ledger, &self.standing.bookings))
+    }
+
     /// Shows `look` what a job is placed against: running jobs, and the planned starts of those ahead of it.
     pub fn with_scene_for<T>(
         &mut self,
@@ -142,7 +158,7 @@ impl Planner {
     ) -> T {
         self.sync(ledger, None);
         let rank = Rank::of(&ledger.state, job);
-        if self.queue.last().is_none_or(|last| last < rank) {
+        if self.is_last(rank) {
             return look(&self.scene(ledger, &self.standing.bookings));
         }
         let mut bookings = self.standing.bookings.clone();
@@ -205,16 +221,18 @@ impl Planner {
 
     /// Plans afresh, but only for as long as some job further on could still start now.
     fn start_all_that_can(&mut self, ledger: &mut Ledger) {
-        let (mut plan, mut hopeful) = (Plan::new(self.running.clone(), ledger.now), None::<Rank>);
+        let (mut plan, mut hopeful) = (Plan::new(self.running.clone(), ledger.now), None::<(Rank, Placement)>);
         self.advance(ledger, &mut plan, |planner, ledger, plan| {
+            let scene = planner.scene(ledger, &plan.bookings);
+            hopeful.take_if(|(rank, _)| Some(*rank) <= plan.cursor);
+            if hopeful.as_ref().is_some_and(|(_, placement)| scene.has_room_for(placement)) {
+                return false;
+            }
             // A plan only fills up, so a job that has been ruled out stays so.
-            let (idle, from) = (planner.idle_cpus(ledger), hopeful.filter(|&rank| Some(rank) > plan.cursor));
-            let later =
-                planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| job.cpus <= idle).map(|(rank, _)| rank);
-            hopeful = from
-                .into_iter()
-                .chain(later)
-                .find(|rank| planner.scene(ledger, &plan.bookings).can_start_now(&ledger.state.jobs[&rank.job]));
+            let (idle, from) = (planner.idle_cpus(ledger), hopeful.as_ref().map(|(rank, _)| *rank));
+            let later = planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| job.cpus <= idle);
+            let mut ranks = from.into_iter().chain(later.map(|(rank, _)| rank));
+            hopeful = ranks.find_map(|rank| Some((rank, scene.any_start_now(&ledger.state.jobs[&rank.job])?)));
             hopeful.is_none()
         });
     }

@@ -1,9 +1,10 @@
 //! One plan: planned starts in the order of the queue, each around those before it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use berth_model::{Job, JobId, Reason, Time};
+use rustc_hash::FxHashMap;
 
 use super::Planner;
 use super::queue::{Kind, Rank};
@@ -15,7 +16,7 @@ use crate::timeline::Bookings;
 const WORK_PER_JOB: u64 = 100;
 
 /// A queued job that is not here waits for [`Reason::Priority`], with no planned start.
-pub type Verdicts = HashMap<JobId, Verdict>;
+pub type Verdicts = FxHashMap<JobId, Verdict>;
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -37,7 +38,7 @@ pub struct Plan {
     /// How many jobs have a planned start.
     pub protected: u32,
     /// For each kind of job, the start before which none can be placed, and the reason.
-    floors: HashMap<Kind, (Time, Reason)>,
+    floors: FxHashMap<Kind, (Time, Reason)>,
     /// The partitions and reservations in which some job already waits for resources.
     blocked: HashSet<(String, Option<String>)>,
 }
@@ -58,7 +59,7 @@ impl Plan {
             begun: now,
             next_due: Time::NEVER,
             protected: 0,
-            floors: HashMap::new(),
+            floors: FxHashMap::default(),
             blocked: HashSet::new(),
         }
     }

@@ -1,11 +1,12 @@
 //! The pending jobs that wait for nothing but resources, in the order in which they are served.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Bound;
 
 use berth_model::{Job, JobId, Resources, Span};
+use rustc_hash::FxHashMap;
 
 use crate::placement::Sizing;
 use crate::policy::preemption;
@@ -40,7 +41,7 @@ pub struct Outline {
 #[derive(Default)]
 pub struct Queue {
     order: BTreeMap<Rank, Outline>,
-    ranks: HashMap<JobId, Rank>,
+    ranks: FxHashMap<JobId, Rank>,
 }
 
 impl Rank {

@@ -109,7 +109,7 @@ impl View {
         if self.state.unfinished_matching(&reference).any(|job| until == Milestone::Finished || !started(job)) {
             return Ok(Answer::NotYet);
         }
-        self.rows(self.records_of(&reference, archive)?, archive, false)
+        self.rows(self.records_of(&reference, archive)?, archive, false).map(Answer::Jobs)
     }
 
     pub(super) fn payload(&self, id: JobId, archive: &dyn Archive) -> Result<Answer, Refusal> {
@@ -137,13 +137,20 @@ impl View {
         Ok(Answer::Priorities { weights: policy.weights, rows: rows.collect() })
     }
 
-    pub(super) fn rows(&self, jobs: Vec<Arc<Job>>, archive: &dyn Archive, with_steps: bool) -> Result<Answer, Refusal> {
-        let rows = jobs.into_iter().map(|job| {
+    pub(super) fn rows(
+        &self,
+        jobs: impl IntoIterator<Item = Arc<Job>>,
+        archive: &dyn Archive,
+        with_steps: bool,
+    ) -> Result<Vec<JobRow>, Refusal> {
+        let jobs = jobs.into_iter();
+        let mut rows = Vec::with_capacity(jobs.size_hint().0);
+        for job in jobs {
             let mut steps = if with_steps && job.run.is_some() { archive.steps(job.id)? } else { Vec::new() };
             steps.retain(|step| step.attempt == job.attempt());
-            Ok(JobRow { steps, ..self.row(job) })
-        });
-        rows.collect::<Result<_, Refusal>>().map(Answer::Jobs)
+            rows.push(JobRow { steps, ..self.row(job) });
+        }
+        Ok(rows)
     }
 
     pub(crate) fn row(&self, job: Arc<Job>) -> JobRow {

@@ -12,8 +12,9 @@ pub use reservations::reservation_row;
 pub use selector::Selector;
 
 use std::sync::Arc;
+use std::vec;
 
-use berth_model::{Answer, Archive, Identity, NodeSet, Query, Refusal, Time};
+use berth_model::{Answer, Archive, Identity, Job, JobRow, NodeSet, Query, Refusal, Time};
 
 use crate::State;
 use crate::planner::Verdicts;
@@ -28,16 +29,43 @@ pub struct View {
     pub(crate) diagnosis: Option<Diagnosis>,
     pub(crate) caller: Identity,
     pub(crate) query: Query,
+    /// The jobs that a listing under way has yet to give rows for.
+    pub(crate) unlisted: Option<vec::IntoIter<Arc<Job>>>,
+}
+
+pub enum Part {
+    /// More will follow.
+    Rows(Vec<JobRow>),
+    Last(Answer),
 }
 
 impl View {
     /// The archive must hold everything that was decided before the view was taken.
+    ///
+    /// A listing of jobs comes in parts of `most` rows, so that it is never in memory as a whole.
+    pub fn next_part(&mut self, archive: &dyn Archive, most: usize) -> Result<Part, Refusal> {
+        let (Query::Jobs { with_steps, .. } | Query::History { with_steps, .. }) = self.query else {
+            return self.answer(archive).map(Part::Last);
+        };
+        let mut jobs = self.unlisted.take().map_or_else(|| self.listed_jobs(archive).map(Vec::into_iter), Ok)?;
+        let rows = self.rows(jobs.by_ref().take(most), archive, with_steps)?;
+        Ok(if self.unlisted.insert(jobs).len() == 0 { Part::Last(Answer::Jobs(rows)) } else { Part::Rows(rows) })
+    }
+
+    fn listed_jobs(&self, archive: &dyn Archive) -> Result<Vec<Arc<Job>>, Refusal> {
+        match &self.query {
+            Query::Jobs { filter, .. } => Ok(self.live_jobs(filter)),
+            Query::History { filter, window, .. } => self.past_and_live_jobs(filter, *window, archive),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// All of the answer at once.
     pub fn answer(&self, archive: &dyn Archive) -> Result<Answer, Refusal> {
         let explained = |explanation| Answer::Why(Box::new(explanation));
         match &self.query {
-            Query::Jobs { filter, with_steps } => self.rows(self.live_jobs(filter), archive, *with_steps),
-            Query::History { filter, window, with_steps } => {
-                self.rows(self.past_and_live_jobs(filter, *window, archive)?, archive, *with_steps)
+            Query::Jobs { with_steps, .. } | Query::History { with_steps, .. } => {
+                self.rows(self.listed_jobs(archive)?, archive, *with_steps).map(Answer::Jobs)
             }
             Query::Await { job, until } => self.awaited(*job, *until, archive),
             Query::Payload(job) => self.payload(*job, archive),

@@ -1,12 +1,13 @@
 //! Modelled agents: each attempt goes through prolog, script and epilog in the times that it was given.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use berth_model::{
     AgentInfo, AttemptId, Exit, Finish, JobId, Limits, Node, NodeId, NodeSet, Order, Outcome, Registration, Report,
     Span, SpoolId, Time,
 };
+use rustc_hash::FxHashMap;
 
 use crate::alarms::Alarms;
 
@@ -22,7 +23,7 @@ pub struct Script {
 #[derive(Default)]
 pub struct Agents {
     /// By the id that the submission got. A job that is not here runs until it is stopped.
-    pub scripts: HashMap<JobId, Script>,
+    pub scripts: FxHashMap<JobId, Script>,
     pub prolog_time: Span,
     pub epilog_time: Span,
     /// The nodes whose epilog fails.

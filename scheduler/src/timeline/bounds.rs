@@ -3,17 +3,17 @@
 //! Bookings only make such a time later, so an old one stays true and is brought up to date when it is next looked at.
 //! When something is unbooked, its nodes' times are forgotten.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_model::{Resources, Span, Time};
+use rustc_hash::FxHashMap;
 
 use super::{Booking, Calendar, Lane};
 use crate::State;
 use crate::inventory::Inventory;
 
 /// Nodes are grouped in the order of their weights, and a group's soonest time stands for all of them.
-pub const BLOCK: usize = 64;
+pub const BLOCK: usize = 32;
 
 const WORTHWHILE_NODES: usize = 256;
 const WORTHWHILE_SEARCHES: u64 = 16;
@@ -24,19 +24,20 @@ pub struct Bounds {
     inventory: Option<Arc<Inventory>>,
     edition: Arc<()>,
     /// By class, and whether they respect the reservations of `edition`.
-    classes: HashMap<(Class, bool), Openings>,
+    classes: FxHashMap<(Class, bool), Openings>,
     searches: u64,
     unbooked: Vec<Lane>,
 }
 
 /// No more, and for no longer, than any job of the class needs.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Class {
-    cpus: u32,
     gpus: u32,
+    cpus: u32,
     pub length: Span,
 }
 
+#[derive(Clone)]
 pub struct Openings {
     /// In the order of [`Inventory::by_weight`].
     pub nodes: Vec<Time>,
@@ -55,6 +56,10 @@ impl Class {
             gpus: leading(gpus.into(), 2) as u32,
             length: Span::minutes(minutes as i64).max(Span::TICK),
         }
+    }
+
+    fn includes(self, other: Class) -> bool {
+        other.gpus <= self.gpus && other.cpus <= self.cpus && other.length <= self.length
     }
 
     pub fn fits(self, room: &Resources) -> bool {
@@ -78,7 +83,7 @@ impl Bounds {
             return None;
         }
         if !self.inventory.as_ref().is_some_and(|known| Arc::ptr_eq(known, inventory)) {
-            (self.inventory, self.classes) = (Some(inventory.clone()), HashMap::new());
+            (self.inventory, self.classes) = (Some(inventory.clone()), FxHashMap::default());
         }
         if reserved && !Arc::ptr_eq(&self.edition, calendar.edition()) {
             self.edition = calendar.edition().clone();
@@ -89,8 +94,16 @@ impl Bounds {
                 (openings.nodes[position], openings.blocks[position / BLOCK]) = (Time::EPOCH, Time::EPOCH);
             }
         }
-        let unknown = || Openings { nodes: vec![Time::EPOCH; count], blocks: vec![Time::EPOCH; count.div_ceil(BLOCK)] };
-        Some(self.classes.entry((class, reserved)).or_insert_with(unknown))
+        if !self.classes.contains_key(&(class, reserved)) {
+            // No node opens for this class before it does for a lesser one.
+            let lesser =
+                self.classes.iter().filter(|((other, respects), _)| *respects == reserved && class.includes(*other));
+            let known = lesser.max_by_key(|((other, _), _)| *other).map(|(_, openings)| openings.clone());
+            let unknown =
+                || Openings { nodes: vec![Time::EPOCH; count], blocks: vec![Time::EPOCH; count.div_ceil(BLOCK)] };
+            self.classes.insert((class, reserved), known.unwrap_or_else(unknown));
+        }
+        self.classes.get_mut(&(class, reserved))
     }
 }
 

@@ -4,6 +4,7 @@ use berth_model::{Reservation, ReservationFlags, ReservationId, Resources, Span,
 
 use super::bookings::Usage;
 use super::{Bookings, Calendar, Hold, Lane};
+use crate::bisect::last_that;
 
 /// Where a job without a limit is taken to end, for planning among jobs. Against reservations it never ends.
 const ASSUMED_LENGTH: Span = Span::days(365);
@@ -94,11 +95,13 @@ impl Probe<'_> {
         latest: Time,
         enough: impl Fn(&Resources) -> bool,
     ) -> Option<Time> {
-        if self.calendar.holds(lane).is_empty() {
-            return self.earliest_among_jobs(lane, capacity, from, latest, enough);
-        }
         let (mut start, mut passed) = (from, 0);
         while start <= latest && start != Time::NEVER && passed < MAX_RESERVATIONS_PASSED {
+            // Reservations only take room away, and most stays meet none.
+            start = self.earliest_among_jobs(lane, capacity, start, latest, &enough)?;
+            if !self.meets_a_reservation(lane, start) {
+                return Some(start);
+            }
             let Err(shortage) = self.walk(lane, capacity, start, &enough) else { return Some(start) };
             (start, passed) = (shortage.until, passed + u32::from(shortage.reserved));
         }
@@ -113,12 +116,7 @@ impl Probe<'_> {
         if fits(self.stay.cutoff) {
             return self.stay.end(start);
         }
-        let (mut good, mut bad) = (start, self.stay.booked_end(start) + Span::TICK);
-        while bad - good > Span::TICK {
-            let middle = good + Span((bad - good).0 / 2);
-            if fits(middle) { good = middle } else { bad = middle }
-        }
-        good
+        Time(last_that(start.0..=self.stay.booked_end(start).0, |end| fits(Time(end))))
     }
 
     /// The reservations that have a claim in the way of a stay that begins at `start`, with the occurrence.
@@ -157,6 +155,13 @@ impl Probe<'_> {
             }
         }
         None
+    }
+
+    #[inline]
+    fn meets_a_reservation(&self, lane: Lane, start: Time) -> bool {
+        let holds = self.calendar.holds(lane);
+        !holds.is_empty()
+            && (self.own_hold(holds).is_some() || self.reservations_in_the_way(lane, start).next().is_some())
     }
 
     fn own_hold<'h>(&self, holds: &'h [Hold]) -> Option<&'h Hold> {

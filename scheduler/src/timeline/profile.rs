@@ -3,7 +3,7 @@
 use berth_model::{Resources, Time, Window};
 
 /// A step function that is zero before its first step and from its last one on.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Profile {
     steps: Vec<Step>,
 }
@@ -12,6 +12,15 @@ pub struct Profile {
 struct Step {
     at: Time,
     used: Resources,
+}
+
+/// A copy is made in order to book something in it, so it has room for a few more steps.
+impl Clone for Profile {
+    fn clone(&self) -> Profile {
+        let mut steps = Vec::with_capacity(self.steps.len() + 6);
+        steps.extend_from_slice(&self.steps);
+        Profile { steps }
+    }
 }
 
 impl Profile {

@@ -6,6 +6,7 @@ use berth_model::text::time::duration;
 use berth_model::{Identity, Job, JobId, JobRef, JobSpec, ReservationId, Span, Time, Window};
 
 use super::{list, name_reservation};
+use crate::bisect::last_that;
 use crate::ledger::Ledger;
 use crate::placement::{Obstacle, Placement, Scene, requested_limit};
 use crate::planner::Planner;
@@ -31,52 +32,54 @@ pub fn reservation_warning(ledger: &mut Ledger, planner: &mut Planner, job: &Job
     if ledger.calendar.is_empty() || job::gate(&ledger.state, job, ledger.now).is_some() {
         return None;
     }
-    let diagnosis = planner.with_scene_for(ledger, job, |scene| {
-        let held_up = !scene.can_start_now(job)
-            && (!scene.reservations_holding_up(job).is_empty()
-                || matches!(scene.obstacle(job, false), Obstacle::Reserved { .. }));
-        held_up.then(|| Diagnosis::of(scene, job))
-    })?;
-    let state = &ledger.state;
-    let start = diagnosis.placement.as_ref().map_or("no start can be planned".into(), |placement| {
-        format!("it is expected to start at {}", state.show(placement.start()))
+    let in_the_way =
+        planner.with_standing_scene(ledger, |scene| occurrences_in_the_way(scene, job, &scene.obstacle(job, false)));
+    if in_the_way.is_empty() {
+        return None;
+    }
+    let waits = format!("the job waits for {}", name_occurrences(&ledger.state, &job.owner, &in_the_way));
+    if !planner.has_scene_at_hand(ledger, job) {
+        return Some(format!("{waits}; `berth why job` tells when it is expected to start"));
+    }
+    let Diagnosis { placement, limit_to_start_now, .. } =
+        planner.with_scene_for(ledger, job, |scene| (!scene.can_start_now(job)).then(|| Diagnosis::of(scene, job)))?;
+    let start = placement.map_or("no start can be planned".into(), |placement| {
+        format!("it is expected to start at {}", ledger.state.show(placement.start()))
     });
-    let cure = diagnosis
-        .limit_to_start_now
-        .map(|limit| format!("; with --time={} or less it would start now", duration(limit)));
-    Some(format!(
-        "the job waits for {}; {start}{}",
-        diagnosis.name_reservations(state, &job.owner),
-        cure.unwrap_or_default()
-    ))
+    let cure = limit_to_start_now.map(|limit| format!("; with --time={} or less it would start now", duration(limit)));
+    Some(format!("{waits}; {start}{}", cure.unwrap_or_default()))
+}
+
+fn occurrences_in_the_way(scene: &Scene, job: &Job, obstacle: &Obstacle) -> Vec<(ReservationId, Window)> {
+    match obstacle {
+        Obstacle::Reserved { by, .. } => by.clone(),
+        Obstacle::Busy | Obstacle::Licenses => scene.reservations_holding_up(job),
+        _ => Vec::new(),
+    }
 }
 
 impl Diagnosis {
     fn of(scene: &Scene, job: &Job) -> Diagnosis {
         let placement = scene.place(job, (scene.now, Time::NEVER)).ok().flatten();
         let obstacle = scene.obstacle(job, false);
-        let reservations = match &obstacle {
-            Obstacle::Reserved { by, .. } => by.clone(),
-            Obstacle::Busy | Obstacle::Licenses => scene.reservations_holding_up(job),
-            _ => Vec::new(),
-        };
+        let reservations = occurrences_in_the_way(scene, job, &obstacle);
         Diagnosis { job: job.id, obstacle, reservations, placement, limit_to_start_now: limit_to_start_now(scene, job) }
     }
+}
 
-    pub fn name_reservations(&self, state: &State, caller: &Identity) -> String {
-        list(self.reservations.iter().map(|(id, window)| {
-            let until = if window.end == Time::NEVER {
-                " on, moving with the clock".into()
-            } else {
-                format!(" to {}", state.show(window.end))
-            };
-            format!(
-                "{} (from {}{until})",
-                name_reservation(state, caller, &state.reservations[id]),
-                state.show(window.start)
-            )
-        }))
-    }
+pub fn name_occurrences(state: &State, caller: &Identity, occurrences: &[(ReservationId, Window)]) -> String {
+    list(occurrences.iter().map(|(id, window)| {
+        let until = if window.end == Time::NEVER {
+            " on, moving with the clock".into()
+        } else {
+            format!(" to {}", state.show(window.end))
+        };
+        format!(
+            "{} (from {}{until})",
+            name_reservation(state, caller, &state.reservations[id]),
+            state.show(window.start)
+        )
+    }))
 }
 
 /// The longest limit in whole minutes, shorter than the job's own, with which it would be placed now.
@@ -86,13 +89,6 @@ fn limit_to_start_now(scene: &Scene, job: &Job) -> Option<Span> {
         let spec = JobSpec { time_limit: Some(Span::minutes(minutes)), time_min: None, ..JobSpec::clone(&job.spec) };
         scene.can_start_now(&Job { spec: Arc::new(spec), ..job.clone() })
     };
-    let (mut good, mut bad) = (1, requested_limit(scene.state, job).min(CENTURY).as_seconds() / 60);
-    if bad <= good || !starts(good) || scene.can_start_now(job) {
-        return None;
-    }
-    while bad - good > 1 {
-        let middle = good + (bad - good) / 2;
-        if starts(middle) { good = middle } else { bad = middle }
-    }
-    Some(Span::minutes(good))
+    let own = requested_limit(scene.state, job).min(CENTURY).as_seconds() / 60;
+    (own > 1 && starts(1) && !scene.can_start_now(job)).then(|| Span::minutes(last_that(1..=own - 1, starts)))
 }

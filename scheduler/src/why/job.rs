@@ -9,6 +9,7 @@ use berth_model::{
 };
 use itertools::Itertools;
 
+use super::diagnosis::name_occurrences;
 use super::{Diagnosis, list, name_job, remarks};
 use crate::placement::{Obstacle, Placement, describe_misfit, requested_limit};
 use crate::planner::Rank;
@@ -143,7 +144,7 @@ impl Writer<'_> {
         let (view, job, id) = (self.view, self.job, self.job.reference());
         let planned = view.verdicts.get(&job.id).and_then(|verdict| verdict.placement.as_deref());
         let placement = planned.or(diagnosis.placement.as_ref());
-        let reservations = diagnosis.name_reservations(&view.state, &view.caller);
+        let reservations = name_occurrences(&view.state, &view.caller, &diagnosis.reservations);
         let visible = diagnosis
             .reservations
             .iter()

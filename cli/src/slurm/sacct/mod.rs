@@ -16,6 +16,7 @@ use super::console::{Failure, Outcome, Output};
 use super::job_facts::{self, StepRow};
 use super::options::{Opt, no_effect, opt, set, specs, unsupported};
 use super::selection::{Selection, extend};
+use super::sheet::Sheet;
 use super::{Program, cluster, json, users};
 use fields::Line;
 
@@ -153,26 +154,30 @@ fn main(args: Vec<OsString>) -> Outcome {
     let window = sacct.window()?;
     let filter = Box::new(JobFilter { states: sacct.possible_states(), ..sacct.selection.filter.clone() });
     let query = Query::History { filter, window, with_steps };
-    let mut rows = cluster::job_rows(&mut client, query).map_err(refused)?;
-    rows.retain(|row| sacct.shows(&row.job, window));
-    rows.sort_by_key(|row| (row.job.submission_id(), row.job.array.as_ref().and_then(|array| array.tasks.first())));
+    let place = |job: &Job| (job.submission_id(), job.array.as_ref().and_then(|array| array.tasks.first()));
+    if sacct.json {
+        let rows = cluster::job_rows(&mut client, query).map_err(refused)?;
+        let rows = rows.into_iter().filter(|row| sacct.shows(&row.job, window)).sorted_by_key(|row| place(&row.job));
+        let record = |row: JobRow| json::accounted_job(fields::state_word(&row.job), &Rc::new(row));
+        return Output::with(|out| json::write_list(out, "jobs", rows.map(record)));
+    }
 
-    Output::with(|out| {
-        if sacct.json {
-            let record = |row: JobRow| json::accounted_job(fields::state_word(&row.job), &Rc::new(row));
-            return json::write_list(out, "jobs", rows.into_iter().map(record));
+    let add = |sheet: &mut Sheet<_>, row: JobRow| {
+        if sacct.shows(&row.job, window) {
+            sheet.begin_group(place(&row.job));
+            let mut write = |row| sacct.lines(row, &cluster_name).iter().for_each(|line| sheet.add(table.line(line)));
+            if sacct.each_task { job_facts::each_task(&row).for_each(write) } else { write(row) }
         }
+    };
+    let sheet = client.fold_rows(query, add).map_err(refused)?;
+    Output::with(|out| {
         if !sacct.no_header {
             table.write_header(out)?;
             if sacct.parsable.is_none() {
                 table.write_rule(out)?;
             }
         }
-        let mut write = |row| sacct.lines(row, &cluster_name).iter().try_for_each(|line| table.write_row(out, line));
-        match sacct.each_task {
-            true => rows.iter().flat_map(job_facts::each_task).try_for_each(write),
-            false => rows.into_iter().try_for_each(&mut write),
-        }
+        sheet.write_sorted(out, Ord::cmp)
     })
 }
 

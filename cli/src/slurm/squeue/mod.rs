@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::rc::Rc;
 
 use berth_model::text::TextResult;
-use berth_model::{JobFilter, JobRow, JobState, Refusal};
+use berth_model::{JobFilter, JobRow, JobState, Query, Refusal};
 use berth_protocol::Client;
 use itertools::Itertools;
 use strum::IntoEnumIterator;
@@ -16,6 +16,8 @@ use super::job_facts::{self, StepRow};
 use super::listing::{self, Listing};
 use super::options::{Opt, no_effect, opt, set, specs};
 use super::selection::{self, Selection, extend};
+use super::sheet::Sheet;
+use super::table::{Order, SortKey};
 use super::{Program, cluster, json};
 
 pub const PROGRAM: Program = Program {
@@ -98,15 +100,23 @@ fn main(args: Vec<OsString>) -> Outcome {
         }
         squeue.add_jobs(&operand)?;
     }
-    let refused = |refusal| Failure::refused_plain("slurm_load_jobs error", refusal);
-    squeue.listing.run(
-        refused,
-        |client| squeue.fetch(client),
-        |out, rows| match squeue.steps {
-            true => squeue.print_steps(out, rows),
-            false => squeue.print_jobs(out, rows),
-        },
-    )
+    let (format, order) = squeue.default_layout();
+    let order = squeue.listing.sort.as_deref().unwrap_or(order);
+    let fetch_rows = |client: &mut Client| squeue.fetch(client, Vec::push);
+    if squeue.steps {
+        squeue.listing.run(refused, fetch_rows, |out, rows| squeue.print_steps(out, rows))
+    } else if squeue.listing.json {
+        let print = |out: &mut Output, rows| {
+            json::write_list(out, "jobs", fields::JOBS.sort(rows, order)?.iter().map(json::job))
+        };
+        squeue.listing.run(refused, fetch_rows, print)
+    } else {
+        squeue.list_jobs(format, &fields::JOBS.order(order)?)
+    }
+}
+
+fn refused(refusal: Refusal) -> Failure {
+    Failure::refused_plain("slurm_load_jobs error", refusal)
 }
 
 impl Squeue {
@@ -114,16 +124,21 @@ impl Squeue {
         self.selection.add_jobs(list)
     }
 
-    fn fetch(&self, client: &mut Client) -> Result<Vec<JobRow>, Refusal> {
+    fn fetch<T: Default>(&self, client: &mut Client, mut add: impl FnMut(&mut T, JobRow)) -> Result<T, Refusal> {
         let states = match &self.selection.states {
             Some(states) => states.clone(),
             None if self.start => vec![JobState::Pending],
             None => JobState::iter().filter(|state| !state.is_final()).collect(),
         };
-        let filter = JobFilter { states: states.clone(), ..self.selection.filter.clone() };
-        let mut rows = cluster::jobs(client, filter, self.steps)?;
-        rows.retain(|row| states.contains(&row.state));
-        if let ([], [job]) = (&rows[..], &self.selection.filter.jobs[..])
+        let filter = Box::new(JobFilter { states: states.clone(), ..self.selection.filter.clone() });
+        let mut found = false;
+        let rows = client.fold_rows(Query::Jobs { filter, with_steps: self.steps }, |rows, row| {
+            if states.contains(&row.state) {
+                found = true;
+                add(rows, row);
+            }
+        })?;
+        if let (false, [job]) = (found, &self.selection.filter.jobs[..])
             && cluster::jobs(client, JobFilter { jobs: vec![job.id.into()], ..JobFilter::default() }, false)?.is_empty()
         {
             return Err(cluster::unknown_job(job));
@@ -131,25 +146,35 @@ impl Squeue {
         Ok(rows)
     }
 
-    fn print_jobs(&self, out: &mut Output, rows: Vec<JobRow>) -> Outcome {
-        let (format, order) = match self {
+    /// The format and the order of jobs.
+    fn default_layout(&self) -> (&'static str, &'static str) {
+        match self {
             Squeue { only_state: true, .. } => ("%.18i %.2t", "i"),
             Squeue { start: true, .. } => ("%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S"),
             _ if self.listing.long => ("%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", "P,t,-Q"),
             _ => ("%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R", "P,t,-Q"),
-        };
+        }
+    }
+
+    /// Each row becomes a line as it arrives, while the leader works out the next.
+    fn list_jobs(&self, format: &str, order: &Order<JobRow>) -> Outcome {
         let mut table = self.listing.table(&fields::JOBS, format)?;
-        let rows = fields::JOBS.sort(rows, self.listing.sort.as_deref().unwrap_or(order))?;
-        if self.listing.json {
-            return json::write_list(out, "jobs", rows.iter().map(json::job));
-        }
-        if !self.listing.no_header {
-            table.write_header(out)?;
-        }
-        match self.each_task {
-            true => rows.iter().flat_map(job_facts::each_task).try_for_each(|row| table.write_row(out, &row)),
-            false => rows.iter().try_for_each(|row| table.write_row(out, row)),
-        }
+        let mut add = |sheet: &mut Sheet<SortKey>, row: JobRow| {
+            if sheet.last_key().is_none_or(|key| !order.has_key(&row, key)) {
+                sheet.begin_group(order.key(&row));
+            }
+            match self.each_task {
+                true => job_facts::each_task(&row).for_each(|task| sheet.add(table.line(&task))),
+                false => sheet.add(table.line(&row)),
+            }
+        };
+        let print = |out: &mut Output, sheet: Sheet<SortKey>| {
+            if !self.listing.no_header {
+                self.listing.table(&fields::JOBS, format)?.write_header(out)?;
+            }
+            sheet.write_sorted(out, |left, right| order.compare(left, right))
+        };
+        self.listing.run(refused, |client| self.fetch(client, &mut add), print)
     }
 
     fn print_steps(&self, out: &mut Output, rows: Vec<JobRow>) -> Outcome {
