@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use berth_model::text::hostlist;
-use berth_model::{JobFilter, JobRow, JobState, NodeRow, Refusal, ReservationRow, Time, Window};
+use berth_model::{JobRow, JobState, NodeRow, Outlook, Refusal, ReservationRow, Time, Window};
 use berth_protocol::{Client, now};
 
 use crate::cluster;
+
+/// Of running jobs, of pending jobs and of reservations, in the tables beside a chart.
+pub const TABLE_ROWS: u16 = 200;
 
 pub struct Chart {
     pub now: Time,
@@ -15,7 +18,7 @@ pub struct Chart {
     /// In the order of their names. Bars refer to them by position.
     pub nodes: Vec<NodeRow>,
     pub reservations: Vec<ReservationRow>,
-    pub jobs: Vec<JobRow>,
+    pub jobs: Outlook,
 }
 
 pub struct Bar<'a> {
@@ -38,9 +41,7 @@ impl Chart {
         nodes.sort_by(|left, right| hostlist::natural_order(&left.node.def.name, &right.node.def.name));
         let mut reservations = cluster::reservations(client, Some(window))?;
         reservations.sort_by_key(|row| row.window);
-        let states = vec![JobState::Pending, JobState::Configuring, JobState::Running, JobState::Completing];
-        let jobs = cluster::jobs(client, JobFilter { states, ..JobFilter::default() }, false)?;
-        Ok(Chart { now: now(), window, nodes, reservations, jobs })
+        Ok(Chart { now: now(), window, nodes, reservations, jobs: cluster::outlook(client, TABLE_ROWS)? })
     }
 
     /// Reservations come first, by their start.
@@ -49,7 +50,7 @@ impl Chart {
             self.nodes.iter().map(|row| row.node.def.name.as_str()).zip(0..).collect();
         let reserved =
             self.reservations.iter().map(|row| (Holder::Reservation(row), row.occurrences.clone(), &row.nodes));
-        let jobs = self.jobs.iter().filter_map(|row| match (row.job.live_run(), &row.planned) {
+        let jobs = self.jobs.rows.iter().filter_map(|row| match (row.job.live_run(), &row.planned) {
             (Some(run), _) => {
                 let start = run.started.unwrap_or(run.placed);
                 let end = if row.state == JobState::Completing { self.now } else { run.expected_end() };

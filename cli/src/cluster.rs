@@ -5,7 +5,8 @@ use std::sync::Arc;
 use berth_model::text::{TextError, TextResult, comma_list};
 use berth_model::{
     Accounting, Answer, Charge, ClusterConfig, Command, Explanation, JobAction, JobFilter, JobId, JobRef, JobRow,
-    LicenseRow, Milestone, NodeRow, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow, UsageRow, Window,
+    LicenseRow, Milestone, NodeRow, Outlook, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow,
+    UsageRow, Window,
 };
 use berth_protocol::Client;
 
@@ -38,15 +39,26 @@ pub fn jobs(client: &mut Client, filter: JobFilter, with_steps: bool) -> Result<
     job_rows(client, Query::Jobs { filter: Box::new(filter), with_steps })
 }
 
+pub fn outlook(client: &mut Client, unplanned: u16) -> Result<Outlook, Refusal> {
+    let Answer::Outlook(outlook) = client.query(Query::Outlook { unplanned })? else { return Err(unexpected()) };
+    Ok(outlook)
+}
+
 pub fn unknown_job(job: &JobRef) -> Refusal {
     RefusalCode::InvalidJob.because(format!("job {job} is not in the queue; if it has ended, see sacct -j {job}"))
 }
 
 /// Returns the jobs that could not be acted on.
-pub fn act(client: &mut Client, filter: JobFilter, action: JobAction) -> Result<Vec<(JobRef, Refusal)>, Refusal> {
-    match client.command(Command::Jobs(Box::new(filter), action))? {
-        Reply::Jobs { failures } => Ok(failures),
-        _ => Err(unexpected()),
+pub fn act(client: &mut Client, mut filter: JobFilter, action: JobAction) -> Result<Vec<(JobRef, Refusal)>, Refusal> {
+    let mut all_failures = Vec::new();
+    loop {
+        let reply = client.command(Command::Jobs(Box::new(filter.clone()), action.clone()))?;
+        let Reply::Jobs { failures, rest_below } = reply else { return Err(unexpected()) };
+        all_failures.extend(failures);
+        filter.unplaced_below = rest_below;
+        if rest_below.is_none() {
+            return Ok(all_failures);
+        }
     }
 }
 

@@ -51,6 +51,10 @@ pub enum Query {
     Priorities(Box<JobFilter>),
     /// By account and user.
     Charges(Window),
+    /// The jobs that have nodes or a planned start, and this many of the other pending ones, the highest in priority.
+    Outlook {
+        unplanned: u16,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +78,8 @@ pub struct JobFilter {
     pub reservations: Vec<String>,
     pub nodes: Vec<String>,
     pub licenses: Vec<String>,
+    /// Of the jobs that have never been placed, only those with a lower id.
+    pub unplaced_below: Option<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,4 +96,14 @@ pub enum Answer {
     Accounting(Box<Accounting>),
     Priorities { weights: Factors<u32>, rows: Vec<PriorityRow> },
     Charges(Vec<Charge>),
+    Outlook(Outlook),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outlook {
+    /// By id.
+    pub rows: Vec<JobRow>,
+    /// The pending jobs that have no row here, and how many tasks they stand for.
+    pub jobs_left_out: u64,
+    pub tasks_left_out: u64,
 }

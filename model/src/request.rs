@@ -186,6 +186,8 @@ pub enum Reply {
     /// The jobs that a [`Command::Jobs`] could not act on. The others were acted on.
     Jobs {
         failures: Vec<(JobRef, Refusal)>,
+        /// There were too many for one request. For the rest, repeat it with this as [`JobFilter::unplaced_below`].
+        rest_below: Option<JobId>,
     },
     Reserved {
         name: String,

@@ -174,7 +174,7 @@ impl Writer<'_> {
     fn write(&mut self, command: Command) -> (Write, Option<Reply>) {
         let (period, result) = timed(|| self.client.command(command));
         let fate = match &result {
-            Ok(Reply::Jobs { failures }) if !failures.is_empty() => Fate::Refused(failures[0].1.to_string()),
+            Ok(Reply::Jobs { failures, .. }) if !failures.is_empty() => Fate::Refused(failures[0].1.to_string()),
             Ok(_) => Fate::Done,
             Err(refusal) if refusal.code == RefusalCode::TimedOut => Fate::Unknown,
             Err(refusal) => Fate::Refused(refusal.to_string()),

@@ -237,11 +237,10 @@ impl<R> Order<R> {
     }
 
     pub fn compare(&self, left: &SortKey, right: &SortKey) -> Ordering {
-        let mut orders = left
-            .iter()
-            .zip(right)
-            .zip(&self.0)
-            .map(|((left, right), &(_, descending))| if descending { right.order(left) } else { left.order(right) });
+        let mut orders =
+            left.iter().zip(right).zip(&self.0).map(
+                |((left, right), &(_, descending))| if descending { right.order(left) } else { left.order(right) },
+            );
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 }

@@ -8,19 +8,17 @@ use berth_protocol::{Client, now};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::chart::{Bar, Chart, Holder};
+use crate::chart::{Bar, Chart, Holder, TABLE_ROWS};
 use crate::status;
-
-/// Of running jobs, of pending jobs and of reservations. The chart has them all.
-const TABLE_ROWS: usize = 200;
 
 pub fn fetch(client: &mut Client, hours: u16) -> anyhow::Result<Value> {
     let length = Span::hours(hours.clamp(1, 366 * 24).into());
     let start = now().floor_to_second() - Span(length.0 / 12);
     let chart = Chart::fetch(client, Window::new(start, start + length))?;
-    let (mut pending, running): (Vec<_>, Vec<_>) = chart.jobs.iter().partition(|row| row.state == JobState::Pending);
+    let (mut pending, running): (Vec<_>, Vec<_>) =
+        chart.jobs.rows.iter().partition(|row| row.state == JobState::Pending);
     pending.sort_by_key(|row| Reverse(row.priority));
-    let jobs = running.iter().take(TABLE_ROWS).chain(pending.iter().take(TABLE_ROWS));
+    let jobs = running.iter().take(TABLE_ROWS.into()).chain(pending.iter().take(TABLE_ROWS.into()));
     Ok(json!({
         "cluster": client.status()?,
         "now": chart.now.unix(),
@@ -28,11 +26,11 @@ pub fn fetch(client: &mut Client, hours: u16) -> anyhow::Result<Value> {
         "nodes": chart.nodes.iter().map(|row| json!([row.node.def.name, status::node_state(row)])).collect_vec(),
         "bars": chart.bars().iter().map(bar).collect_vec(),
         "jobs": jobs.map(|row| job(row)).collect_vec(),
-        "reservations": chart.reservations.iter().take(TABLE_ROWS).map(reservation).collect_vec(),
+        "reservations": chart.reservations.iter().take(TABLE_ROWS.into()).map(reservation).collect_vec(),
         "counts": {
             "running": running.len(),
-            "pending": pending.iter().map(|row| row.job.task_count()).sum::<u64>(),
-            "jobs": chart.jobs.len(),
+            "pending": pending.iter().map(|row| row.job.task_count()).sum::<u64>() + chart.jobs.tasks_left_out,
+            "jobs": chart.jobs.rows.len() as u64 + chart.jobs.jobs_left_out,
             "reservations": chart.reservations.len(),
         },
     }))

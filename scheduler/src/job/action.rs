@@ -1,5 +1,7 @@
 //! `scancel`, and `scontrol hold`, `release`, `requeue` and `update job`.
 
+use std::sync::Arc;
+
 use berth_model::{
     Archive, End, Exit, Hold, Identity, Job, JobAction, JobFilter, JobId, JobRef, Order, Outcome, Refusal, RefusalCode,
     Reply, Subject,
@@ -7,9 +9,12 @@ use berth_model::{
 
 use super::end::{conclude, ending, last_exit, may_requeue, return_to_queue, stop};
 use super::{array, update};
-use crate::access;
 use crate::ledger::Ledger;
 use crate::query::Selector;
+use crate::{State, access};
+
+/// So many waiting jobs are acted on at once. A million would hold the leader up for seconds, and fill one log entry.
+const PORTION: usize = 5000;
 
 pub fn act(
     ledger: &mut Ledger,
@@ -18,15 +23,12 @@ pub fn act(
     filter: &JobFilter,
     action: &JobAction,
 ) -> Reply {
-    let (selector, operator) = (Selector::new(&ledger.state, filter), access::is_operator(&ledger.state, caller));
-    let mut failures = Vec::new();
+    let selector = Selector::new(&ledger.state, filter);
+    let (mut failures, mut rest_below) = (Vec::new(), None);
     if filter.jobs.is_empty() {
-        let state = ledger.state.clone();
-        let jobs = state
-            .jobs
-            .values()
-            .filter(|job| (operator || job.owner.uid == caller.uid) && job.end.as_ref().is_none_or(|end| end.requeue));
-        for job in jobs.filter(|job| selector.selects(&state, job)) {
+        let jobs;
+        (jobs, rest_below) = next_portion(&ledger.state, caller, filter, &selector);
+        for job in jobs {
             // An earlier cancellation may have ended this job too.
             match apply(ledger, archive, caller, job.id, action) {
                 Err(refusal) if refusal.code != RefusalCode::AlreadyDone => failures.push((job.reference(), refusal)),
@@ -38,7 +40,29 @@ pub fn act(
         let result = act_on_reference(ledger, archive, caller, &selector, reference, action);
         failures.extend(result.err().map(|refusal| (reference.clone(), refusal)));
     }
-    Reply::Jobs { failures }
+    Reply::Jobs { failures, rest_below }
+}
+
+/// The selected jobs, or a portion and where it ends. Those that hold nodes come in the last, and the others from the
+/// back of the queue, so that cancelling one portion does not start the next.
+fn next_portion(
+    state: &State,
+    caller: &Identity,
+    filter: &JobFilter,
+    selector: &Selector,
+) -> (Vec<Arc<Job>>, Option<JobId>) {
+    let operator = access::is_operator(state, caller);
+    let wanted = |job: &&Arc<Job>| {
+        (operator || job.owner.uid == caller.uid)
+            && job.end.as_ref().is_none_or(|end| end.requeue)
+            && selector.selects(state, job)
+    };
+    let below = state.jobs.range(..filter.unplaced_below.unwrap_or(JobId(u64::MAX))).rev().map(|(_, job)| job);
+    let portion: Vec<_> = below.filter(|job| job.attempts == 0).filter(wanted).take(PORTION).cloned().collect();
+    match portion.get(PORTION - 1).map(|job| job.id) {
+        Some(last) => (portion, Some(last)),
+        None => (state.jobs.values().filter(wanted).cloned().collect(), None),
+    }
 }
 
 /// Acting on an array succeeds if it does for any of its records.

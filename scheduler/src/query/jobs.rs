@@ -1,10 +1,11 @@
 //! Rows of jobs.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use berth_model::{
-    Answer, Archive, Job, JobFilter, JobId, JobRef, JobRow, JobState, Milestone, Outcome, PlannedStart, PriorityRow,
-    PrivateData, Reason, Refusal, RefusalCode, TaskSet, Window,
+    Answer, Archive, Job, JobFilter, JobId, JobRef, JobRow, JobState, Milestone, Outcome, Outlook, PlannedStart,
+    PriorityRow, PrivateData, Reason, Refusal, RefusalCode, TaskSet, Window,
 };
 use itertools::Itertools;
 
@@ -37,7 +38,35 @@ impl View {
                 .cloned()
                 .collect();
         }
+        if only_placed {
+            return state.live_jobs().filter(shown).sorted_unstable_by_key(|job| job.id).cloned().collect();
+        }
         state.jobs.values().filter(shown).cloned().collect()
+    }
+
+    pub(super) fn outlook(&self, unplanned: usize) -> Outlook {
+        let state = &self.state;
+        let has_place = |job: &Job| {
+            !job.is_pending() || self.verdicts.get(&job.id).is_some_and(|verdict| verdict.placement.is_some())
+        };
+        let (mut jobs, mut waiting, mut tasks) = (Vec::new(), 0, 0);
+        let shown =
+            state.jobs.values().filter(|job| !job.is_finished() && access::may_see_job(state, &self.caller, job));
+        let others = shown.filter_map(|job| {
+            if has_place(job) {
+                jobs.push(job);
+                return None;
+            }
+            (waiting, tasks) = (waiting + 1, tasks + job.task_count());
+            Some((Reverse(policy::priority(state, job)), job.id))
+        });
+        // Asked for none, `k_smallest` need not look at any, and they would not be counted.
+        let first = others.k_smallest(unplanned.max(1)).take(unplanned).map(|(_, id)| &state.jobs[&id]).collect_vec();
+        Outlook {
+            jobs_left_out: waiting - first.len() as u64,
+            tasks_left_out: tasks - first.iter().map(|job| job.task_count()).sum::<u64>(),
+            rows: jobs.into_iter().chain(first).sorted_by_key(|job| job.id).map(|job| self.row(job.clone())).collect(),
+        }
     }
 
     pub(super) fn past_and_live_jobs(
@@ -68,7 +97,8 @@ impl View {
             );
         }
         jobs.extend(narrow(named.into_iter()));
-        if filter.jobs.is_empty() {
+        let may_be_over = filter.states.is_empty() || filter.states.iter().any(|state| state.is_final());
+        if filter.jobs.is_empty() && may_be_over {
             let uids = match &filter.uids[..] {
                 _ if access::is_private(state, &self.caller, PrivateData::JOBS) => vec![Some(self.caller.uid)],
                 [] => vec![None],

@@ -74,6 +74,7 @@ impl View {
             Query::Accounting => Ok(self.accounting()),
             Query::Priorities(filter) => self.priorities(filter),
             Query::Charges(period) => self.charges(*period, archive),
+            Query::Outlook { unplanned } => Ok(Answer::Outlook(self.outlook((*unplanned).into()))),
             Query::Licenses => Ok(self.licenses()),
             Query::Config => Ok(Answer::Config(self.state.config().clone())),
             Query::WhyJob(reference) => why::job(self, archive, reference).map(explained),

@@ -27,7 +27,8 @@ impl<'a> Selector<'a> {
             Some(run) => run.reservation.as_ref().map_or(&[][..], |(_, name)| std::slice::from_ref(name)),
             None => &spec.reservations,
         };
-        any_of(&filter.uids, [&job.owner.uid])
+        filter.unplaced_below.is_none_or(|below| job.id < below || job.attempts > 0)
+            && any_of(&filter.uids, [&job.owner.uid])
             && any_of(&filter.states, [&state.state_of(job)])
             && any_of(&filter.names, [&spec.name])
             && any_of(&filter.partitions, partitions)

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod corners;
+mod deep_queues;
 mod five_cases;
 mod jobs;
 mod limits;

@@ -217,7 +217,7 @@ impl Site {
     pub fn act(&mut self, caller: &str, job: impl ToString, action: JobAction) -> Result<(), Refusal> {
         let filter = JobFilter { jobs: vec![job.to_string().parse().unwrap()], ..JobFilter::default() };
         match self.run_as(&user(caller), Command::Jobs(Box::new(filter), action))? {
-            Reply::Jobs { failures } => failures.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal)),
+            Reply::Jobs { failures, .. } => failures.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal)),
             other => panic!("{other:?}"),
         }
     }
