@@ -3,6 +3,7 @@
 //! Berth runs three controllers, with fsync and TLS on. Slurm runs with each profile that is a candidate for the
 //! measure, and its best median is the one that is reported.
 
+mod every_command;
 mod floors;
 mod large_site;
 mod many_agents;

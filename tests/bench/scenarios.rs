@@ -40,6 +40,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "window", rounds: 1, rivals: &[Slurm(Default)], run: window },
     Scenario { name: "footprint", rounds: 1, rivals: &[Slurm(Default)], run: footprint },
     Scenario { name: "failover", rounds: 1, rivals: &[], run: failover },
+    Scenario { name: "every-command", rounds: 1, rivals: &[], run: crate::every_command::run },
     Scenario { name: "agents", rounds: 1, rivals: &[], run: crate::many_agents::run },
     Scenario { name: "tracing", rounds: 5, rivals: &[TracedBerth], run: tracing },
 ];

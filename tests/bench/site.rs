@@ -61,7 +61,9 @@ impl System {
     }
 
     fn options(self) -> Vec<String> {
-        let mut settings = vec!["MaxJobCount=200000".to_owned(), "MaxArraySize=10001".into()];
+        // Berth's defaults are higher.
+        let limits = ["MaxJobCount=200000", "MaxArraySize=10001"].into_iter().filter(|_| !self.is_berth());
+        let mut settings: Vec<String> = limits.map(String::from).collect();
         let mut options = ["--nodes", "4", "--cpus", "16"].map(String::from).to_vec();
         let parameters = match self {
             System::Slurm(Profile::Eager) => Some(("builtin", "batch_sched_delay=0,sched_min_interval=0")),
