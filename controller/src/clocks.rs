@@ -2,8 +2,8 @@
 //! would expire every reservation for good.
 
 use std::{
-    collections::HashMap,
-    sync::Mutex,
+    collections::{BTreeSet, HashMap},
+    sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
@@ -27,19 +27,37 @@ pub struct BetterClock {
 
 impl Clocks {
     pub fn record(&self, member: MemberId, reads: Time) {
-        self.0.lock().expect("a panic ends the process").insert(member, (reads, Instant::now()));
+        self.record_at(member, reads, Instant::now());
+    }
+
+    /// Only a newer answer outdates a reading. Silence does not, or a leader who wakes from a long pause would have
+    /// nothing to check its clock against.
+    fn record_at(&self, member: MemberId, reads: Time, now: Instant) {
+        let mut readings = self.readings();
+        readings.retain(|_, (_, at)| now - *at < READING_LIFETIME);
+        readings.insert(member, (reads, now));
+    }
+
+    pub fn forget(&self, members: &BTreeSet<MemberId>) {
+        self.readings().retain(|member, _| !members.contains(member));
     }
 
     pub fn is_far_off(&self, member: MemberId, own: Time) -> bool {
-        let readings = self.0.lock().expect("a panic ends the process");
-        readings.get(&member).is_some_and(|&(reads, at)| far_apart(reads + at.elapsed().into(), own))
+        self.readings().get(&member).is_some_and(|&(reads, at)| far_apart(reads + at.elapsed().into(), own))
     }
 
     pub fn overrule(&self, own: Time, logged: Time) -> Option<BetterClock> {
-        let mut readings = self.0.lock().expect("a panic ends the process");
-        readings.retain(|_, (_, at)| at.elapsed() < READING_LIFETIME);
-        let others = readings.iter().map(|(&member, &(reads, at))| (reads + at.elapsed().into(), Some(member)));
+        self.overrule_at(own, logged, Instant::now())
+    }
+
+    fn overrule_at(&self, own: Time, logged: Time, now: Instant) -> Option<BetterClock> {
+        let readings = self.readings();
+        let others = readings.iter().map(|(&member, &(reads, at))| (reads + (now - at).into(), Some(member)));
         overrule(own, logged, others.collect())
+    }
+
+    fn readings(&self) -> MutexGuard<'_, HashMap<MemberId, (Time, Instant)>> {
+        self.0.lock().expect("a panic ends the process")
     }
 }
 
@@ -71,6 +89,21 @@ mod tests {
     fn a_wild_leader_is_overruled_in_either_direction() {
         assert_eq!(believed(9000, &[1001, 1002]), 1002);
         assert_eq!(believed(5, &[1001, 1002]), 1001);
+    }
+
+    #[test]
+    fn a_leader_who_wakes_from_a_long_pause_with_a_wild_clock_is_overruled() {
+        let (clocks, paused, logged) = (Clocks::default(), Instant::now(), Time::from_unix(1000));
+        let woken = paused + Duration::from_secs(60);
+        let believed = || clocks.overrule_at(Time::from_unix(9000), logged, woken).map(|better| better.reads.unix());
+        clocks.record_at(MemberId(1), logged, paused);
+        clocks.record_at(MemberId(2), logged, paused);
+        assert_eq!(believed(), Some(1060));
+
+        clocks.record_at(MemberId(1), Time::from_unix(1061), woken);
+        assert_eq!(believed(), Some(1061), "the silent member has no say once another answers");
+        clocks.forget(&BTreeSet::from([MemberId(1)]));
+        assert_eq!(believed(), None, "a member who is left alone follows its own clock");
     }
 
     #[test]

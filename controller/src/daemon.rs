@@ -1,18 +1,18 @@
 //! Start-up and shutdown.
 
-use std::sync::Arc;
+use std::{io, sync::Arc, thread::available_parallelism};
 
 use actix::{Arbiter, System};
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use berth_protocol::{
     telemetry,
     tls::{Role, Tls},
 };
 use berth_raft_store::Store;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use openraft::async_runtime::watch::WatchReceiver;
 use tokio::{
     net::TcpListener,
+    runtime::{self, Runtime},
     signal::unix::{SignalKind, signal},
 };
 
@@ -21,9 +21,12 @@ use crate::{
     http, join, listener,
     options::DaemonOptions,
     peer::Network,
+    programs::Programs,
     replica::Replica,
     tenure::{self, Threads},
 };
+
+const MOST_NETWORK_THREADS: usize = 8;
 
 pub fn run(options: DaemonOptions) -> anyhow::Result<()> {
     let _telemetry = telemetry::init("berth-controller", &options.name, options.log_format)?;
@@ -31,46 +34,50 @@ pub fn run(options: DaemonOptions) -> anyhow::Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("network").enable_all().build()?;
+    // With a second thread, each of the many messages between Raft's tasks would wake it in vain.
+    let raft = start_runtime("raft", 1)?;
+    let network = start_runtime("network", (available_parallelism()?.get() - 1).clamp(1, MOST_NETWORK_THREADS))?;
     let outcome = System::new().block_on(async {
         let threads = Threads { leader: Arbiter::new().handle(), chronicle: Arbiter::current() };
-        runtime.spawn(serve(options, threads)).await?
+        network.spawn(serve(options, threads, raft.handle().clone())).await?
     });
-    runtime.shutdown_background();
+    network.shutdown_background();
+    raft.shutdown_background();
     outcome
 }
 
-async fn serve(options: DaemonOptions, threads: Threads) -> anyhow::Result<()> {
+fn start_runtime(name: &str, threads: usize) -> io::Result<Runtime> {
+    runtime::Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build()
+}
+
+async fn serve(options: DaemonOptions, threads: Threads, raft_runtime: runtime::Handle) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let member = options.member()?;
     let tls = Tls::load(&options.tls_dir, Role::Controller)?;
     let conf = ConfFile::open(options.conf, &options.data_dir)?;
-    let (store, log, machine) =
-        Store::open(&options.data_dir).with_context(|| format!("cannot open {}", options.data_dir.display()))?;
+    // First, so that members who start together and call for votes at once are kept waiting and not turned away.
     let socket =
         TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
+    let (store, log, machine) =
+        Store::open(&options.data_dir).with_context(|| format!("cannot open {}", options.data_dir.display()))?;
 
-    let network = Network::new(tls, options.peers);
-    let replica =
-        Arc::new(Replica::start(member, network, conf, store, log, machine, options.snapshot_interval).await?);
+    let network = Network::new(tls, options.peers, store.clone());
+    let starting = Replica::start(member, network, conf, store, log, machine, options.snapshot_interval);
+    let replica = Arc::new(raft_runtime.spawn(starting).await??);
     if let Some(address) = options.http_listen {
         http::serve(address, replica.clone())?;
     }
     tracing::info!(name = replica.member.name, raft_id = %replica.id(), listen = %options.listen, "started");
 
-    tokio::spawn(listener::serve(socket, replica.clone()));
-    tokio::spawn(tenure::report_elections(replica.clone()));
+    tokio::spawn(listener::serve(socket, replica.clone(), raft_runtime.clone()));
     tokio::spawn(join::run(replica.clone()));
-    let mut leadership = tokio::spawn(tenure::run(replica.clone(), threads));
-    let mut metrics = replica.raft.metrics();
+    // These watch Raft's metrics, which change with every append, so anywhere else they would wake a second thread.
+    raft_runtime.spawn(tenure::report_elections(replica.clone()));
+    let mut leadership = raft_runtime.spawn(tenure::run(replica.clone(), threads, Programs::start()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         outcome = &mut leadership => return outcome?,
-        _ = metrics.wait_until(|metrics| metrics.running_state.is_err()) => {
-            let cause = replica.raft_metrics().running_state.err();
-            return Err(cause.map_or(anyhow!("it ended"), anyhow::Error::from).context("Raft has stopped"));
-        }
     }
 
     tracing::info!("stopping");

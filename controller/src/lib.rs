@@ -2,8 +2,8 @@
 //!
 //! A call comes in through [`listener`] and [`agents`], is decided by the [`leader`] actor, is recorded through
 //! [`replica`] and [`peer`], and only then gets its reply. [`tenure`] starts and ends that actor as Raft's leadership
-//! moves. Raft and all connections share one runtime, and the actor has a thread of its own, so no pass can cause an
-//! election.
+//! moves. Raft and the actor each have a thread of their own, apart from the agents' connections, so neither a pass nor
+//! a rush of agents can cause an election.
 
 mod agents;
 mod chronicle;

@@ -13,6 +13,7 @@ use berth_protocol::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
+    runtime,
     sync::{Semaphore, oneshot},
 };
 
@@ -28,17 +29,21 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 struct Door {
     replica: Arc<Replica>,
+    raft_runtime: runtime::Handle,
     agents: Semaphore,
     last_complaint: Mutex<Option<Instant>>,
 }
 
-pub async fn serve(socket: TcpListener, replica: Arc<Replica>) {
-    let door = Arc::new(Door { replica, agents: Semaphore::new(MAX_AGENT_CONNECTIONS), last_complaint: None.into() });
+pub async fn serve(socket: TcpListener, replica: Arc<Replica>, raft_runtime: runtime::Handle) {
+    let agents = Semaphore::new(MAX_AGENT_CONNECTIONS);
+    let door = Arc::new(Door { replica, raft_runtime, agents, last_complaint: None.into() });
     let mut handshakes = VecDeque::<(oneshot::Sender<()>, Instant)>::new();
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
-                handshakes.retain(|(handshake, _)| !handshake.is_closed());
+                if handshakes.len() == MAX_HANDSHAKES {
+                    handshakes.retain(|(handshake, _)| !handshake.is_closed());
+                }
                 if handshakes.len() == MAX_HANDSHAKES
                     && let Some((mut oldest, began)) = handshakes.pop_front()
                 {
@@ -58,8 +63,9 @@ pub async fn serve(socket: TcpListener, replica: Arc<Replica>) {
 
 impl Door {
     async fn admit(self: Arc<Door>, stream: TcpStream, from: SocketAddr, displaced: oneshot::Receiver<()>) {
+        let runtime_for = |peer| (peer == Role::Controller).then(|| self.raft_runtime.clone());
         let handshake = tokio::select! {
-            handshake = self.replica.network.tls.accept(stream) => handshake,
+            handshake = self.replica.network.tls.accept_into(stream, runtime_for) => handshake,
             _ = displaced => return self.complain(from, "too many handshakes are under way"),
         };
         let outcome = match handshake {
@@ -75,7 +81,11 @@ impl Door {
 
     async fn converse(&self, connection: Connection, from: SocketAddr) -> Result<(), FrameError> {
         match connection.peer {
-            Role::Controller => peer::serve(connection, &self.replica).await,
+            Role::Controller => {
+                let replica = self.replica.clone();
+                let serving = self.raft_runtime.spawn(async move { peer::serve(connection, &replica).await });
+                serving.await.unwrap_or(Err(FrameError::Closed))
+            }
             Role::Agent => match self.agents.try_acquire() {
                 Ok(_place) => agents::serve(connection, &self.replica).await,
                 Err(_) => {

@@ -104,7 +104,8 @@ pub fn candidate(view: &View, name: &str) -> Result<MemberId, Refusal> {
 async fn change(replica: &Replica, voters: BTreeSet<MemberId>, leaving: BTreeSet<MemberId>) -> anyhow::Result<()> {
     replica.raft.change_membership(ChangeMembers::ReplaceAllVoters(voters), false).await?;
     // That drops former voters, but not learners.
-    replica.raft.change_membership(ChangeMembers::RemoveNodes(leaving), false).await?;
+    replica.raft.change_membership(ChangeMembers::RemoveNodes(leaving.clone()), false).await?;
+    replica.network.clocks.forget(&leaving);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use actix::ArbiterHandle;
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use berth_model::Lineage;
 use berth_protocol::now;
 use berth_raft_store::{Command, TypeConfig};
@@ -30,7 +30,7 @@ use crate::{
     replica::{Fence, QUORUM_SILENCE, Replica},
 };
 
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 /// Far longer than any pass or request takes.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
@@ -48,13 +48,12 @@ pub struct Threads {
 }
 
 /// Returns only if this member can no longer lead.
-pub async fn run(replica: Arc<Replica>, threads: Threads) -> anyhow::Result<()> {
-    let programs = Programs::start();
+pub async fn run(replica: Arc<Replica>, threads: Threads, programs: Programs) -> anyhow::Result<()> {
     let mut server = replica.raft.server_metrics();
     loop {
         let Ok(leading) = server.wait_until(|server| fence_of(server).is_some()).await else {
-            // Raft has stopped, and the daemon says why.
-            return std::future::pending().await;
+            let cause = replica.raft_metrics().running_state.err();
+            return Err(cause.map_or(anyhow!("it ended"), anyhow::Error::from).context("Raft has stopped"));
         };
         let fence = fence_of(&leading).expect("it was waited for");
         let deposed = async {

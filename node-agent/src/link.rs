@@ -81,9 +81,11 @@ impl Actor for Link {
         actix::spawn(async move {
             loop {
                 let (connection, welcome) = search.find_leader().await;
+                let return_after = welcome.return_after;
                 let error = converse(connection, welcome, &link, search.attempts.as_ref()).await;
                 tracing::warn!(%error, "lost the leader");
                 link.do_send(Event::Lost);
+                search.pause_unless_urgent(return_after).await;
             }
         });
     }

@@ -99,9 +99,13 @@ impl Search {
                 Err(Miss::Blocked(obstacle)) => self.note(address, obstacle),
             }
             sleep(SHORTEST_PAUSE).await;
-            let _ =
-                timeout((began.elapsed() / 8).min(LONGEST_PAUSE), self.urgent.subscribe().wait_for(|&urgent| urgent))
-                    .await;
+            self.pause_unless_urgent((began.elapsed() / 8).min(LONGEST_PAUSE)).await;
+        }
+    }
+
+    pub async fn pause_unless_urgent(&self, pause: Duration) {
+        if !pause.is_zero() {
+            timeout(pause, self.urgent.subscribe().wait_for(|&urgent| urgent)).await.ok();
         }
     }
 

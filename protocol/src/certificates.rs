@@ -11,6 +11,7 @@ use anyhow::Context;
 use berth_model::{Span, Time};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    SignatureAlgorithm,
 };
 use uuid::Uuid;
 
@@ -21,6 +22,9 @@ const AUTHORITY_LIFETIME: Span = Span::days(20 * 365);
 const ROLE_LIFETIME: Span = Span::days(5 * 365);
 /// A host whose clock is behind accepts a new certificate all the same.
 const BACKDATING: Span = Span::days(1);
+
+/// The library's default is P-384, which makes a handshake over ten times as dear.
+const KEY_KIND: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 
 const PUBLIC: u32 = 0o644;
 const SECRET: u32 = 0o600;
@@ -35,7 +39,7 @@ pub fn role_directory(directory: &Path, role: Role) -> PathBuf {
 pub fn issue(directory: &Path) -> anyhow::Result<()> {
     let (authority_path, key_path) = (directory.join(AUTHORITY_FILE), directory.join(AUTHORITY_KEY_FILE));
     if !authority_path.exists() {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(KEY_KIND)?;
         let mut params = params(&format!("Berth authority {}", Uuid::new_v4()), Vec::new(), AUTHORITY_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -47,7 +51,7 @@ pub fn issue(directory: &Path) -> anyhow::Result<()> {
     let issuer = Issuer::from_ca_cert_pem(&authority, KeyPair::from_pem(&read(&key_path)?)?)?;
 
     for role in Role::ALL {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(KEY_KIND)?;
         let mut params = params(role.dns_name(), vec![role.dns_name().into()], ROLE_LIFETIME)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let target = role_directory(directory, role);

@@ -47,6 +47,9 @@ pub struct Welcome {
     pub node: Option<NodeDef>,
     /// Each side sends something at least this often. It grows with the cluster.
     pub heartbeat: Duration,
+    /// How long an agent that has lost this leader waits before it looks for the next, unless a command needs one.
+    /// It differs between the agents of a large cluster, whose handshakes would otherwise crowd out the election.
+    pub return_after: Duration,
 }
 
 impl Welcome {

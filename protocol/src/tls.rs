@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -12,12 +13,14 @@ use berth_model::Time;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     client::{Resumption, verify_server_name},
+    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 use tokio::{
     io::{ReadHalf, WriteHalf},
     net::TcpStream,
+    runtime,
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
@@ -120,12 +123,25 @@ impl Tls {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> Result<Connection, FrameError> {
+        self.accept_into(socket, |_| None).await
+    }
+
+    /// `runtime_for` names another runtime, if that is to watch the socket of a peer with this role.
+    pub async fn accept_into(
+        &self,
+        socket: TcpStream,
+        runtime_for: impl FnOnce(Role) -> Option<runtime::Handle>,
+    ) -> Result<Connection, FrameError> {
         in_time(async {
             socket.set_nodelay(true)?;
-            let stream = TlsAcceptor::from(self.credentials().server).accept(socket).await?;
+            let mut stream = TlsAcceptor::from(self.credentials().server).accept(socket).await?;
             let peer = (stream.get_ref().1.peer_certificates())
                 .and_then(|chain| Role::of(chain.first()?))
                 .ok_or_else(|| io::Error::other("the certificate names neither controller.berth nor agent.berth"))?;
+            if let Some(runtime) = runtime_for(peer) {
+                let (_entered, (socket, _)) = (runtime.enter(), stream.get_mut());
+                *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
+            }
             Connection::open(peer, stream.into()).await
         })
         .await
@@ -193,7 +209,9 @@ impl Files {
         }
         let expiry = expiry_of(&chain[0])?.min(trusted_until);
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-        let (roots, provider) = (Arc::new(roots), Arc::new(rustls::crypto::ring::default_provider()));
+        // The provider would try P-384 first, which takes twenty times as long.
+        let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
+        let (roots, provider) = (Arc::new(roots), Arc::new(provider));
 
         // A resumed session would outlive the certificate that it was made with.
         let mut server = ServerConfig::builder_with_provider(provider.clone())

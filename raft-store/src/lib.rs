@@ -33,5 +33,5 @@ pub use log::{LogReader, LogStore};
 pub use machine::StateMachine;
 pub use restore::{Restored, restore};
 pub use state::events;
-pub use store::{StateHash, Store};
+pub use store::{LogKept, StateHash, Store};
 pub use types::*;

@@ -81,6 +81,10 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
         Ok(())
     }
 
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<StateMachine> {
+        (force || !self.store.is_log_kept()).then(|| self.clone())
+    }
+
     async fn get_snapshot_builder(&mut self) -> StateMachine {
         self.clone()
     }

@@ -25,6 +25,13 @@ struct Shared {
     id: MemberId,
     state: RwLock<Arc<State>>,
     directory: Arc<Directory>,
+    /// Each [`LogKept`] has a clone.
+    keepers: Arc<()>,
+}
+
+/// Puts off the log's compaction until it is dropped.
+pub struct LogKept {
+    _keeper: Arc<()>,
 }
 
 /// Replicas that have applied the same entries have the same hash.
@@ -50,7 +57,8 @@ impl Store {
         };
         state.read().verify()?;
         directory.remove_states_except(&state.dir)?;
-        let store = Store(Arc::new(Shared { id, state: RwLock::new(Arc::new(state)), directory }));
+        let store =
+            Store(Arc::new(Shared { id, state: RwLock::new(Arc::new(state)), directory, keepers: Arc::default() }));
         let machine = StateMachine::new(store.clone())?;
         Ok((store, log, machine))
     }
@@ -96,6 +104,16 @@ impl Store {
     /// Freezes the applied state, by hard links. Its chunks, one after the other, are a backup file.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         Checkpoint::of(&self.state(), self.0.directory.new_state_dir())
+    }
+
+    /// For the time that a follower receives a checkpoint. If the entries after it were gone by the end, the follower
+    /// would need another, and under load it would never catch up.
+    pub fn keep_log(&self) -> LogKept {
+        LogKept { _keeper: self.0.keepers.clone() }
+    }
+
+    pub(crate) fn is_log_kept(&self) -> bool {
+        Arc::strong_count(&self.0.keepers) > 1
     }
 
     /// Takes in the chunks of another member's checkpoint.

@@ -3,16 +3,31 @@
 use berth_model::{Refusal, RefusalCode, Reply, Request, RequestId};
 use berth_protocol::{Admin, ClusterStatus, Response};
 use berth_raft_store::StoreError;
-use tokio::task::block_in_place;
+use tokio::{task::block_in_place, time::sleep};
 
 use super::{
     call::{Exchange, Halt},
     quota::Allowance,
 };
-use crate::members;
+use crate::{members, tenure::RETRY_PAUSE};
+
+/// The agent sends a call again only when the tenure's end closes its connection, which also cancels this. But a read
+/// barrier or a hand-over can fail in a tenure that goes on.
+async fn persist<F: Future<Output = Result<(), Halt>>>(mut attempt: impl FnMut() -> F) -> Result<(), Halt> {
+    loop {
+        match attempt().await {
+            Err(Halt::Deposed) => sleep(RETRY_PAUSE).await,
+            settled => return settled,
+        }
+    }
+}
 
 impl Exchange {
     pub async fn administer(&self, id: RequestId, request: Admin, allowance: &Allowance<'_>) -> Result<(), Halt> {
+        persist(|| self.try_to_administer(id, request.clone(), allowance)).await
+    }
+
+    async fn try_to_administer(&self, id: RequestId, request: Admin, allowance: &Allowance<'_>) -> Result<(), Halt> {
         self.replica.confirm(self.tenure.fence).await.map_err(|_| Halt::Deposed)?;
         let caller = self.caller.clone();
         let facts = (self.tenure.leader)
@@ -85,5 +100,20 @@ impl Exchange {
         }
         tracing::info!(by = self.caller.user, "sent a backup");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_is_tried_again_after_a_failed_barrier_but_not_after_a_refusal() {
+        let refused = Err(RefusalCode::Disabled.because("no").into());
+        let mut outcomes = [Err(Halt::Deposed), Err(Halt::Deposed), Ok(()), refused].into_iter();
+        assert!(persist(|| ready(outcomes.next().unwrap())).await.is_ok());
+        assert!(matches!(persist(|| ready(outcomes.next().unwrap())).await, Err(Halt::Refused(_))));
     }
 }

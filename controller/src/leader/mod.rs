@@ -4,6 +4,7 @@
 //! give gathers in a [`Round`]. One round at a time is recorded, as one log entry, and nothing of it leaves before that.
 
 mod awaited;
+mod gathering;
 mod handle;
 mod refusals;
 mod round;
@@ -29,7 +30,7 @@ use tokio::{
     sync::{oneshot, watch},
 };
 
-use self::{awaited::Awaited, refusals::Refusals, round::Round, sessions::Sessions};
+use self::{awaited::Awaited, gathering::Gathering, refusals::Refusals, round::Round, sessions::Sessions};
 use crate::{
     chronicle::{Chronicle, Committed, Passes},
     programs::Programs,
@@ -39,6 +40,8 @@ use crate::{
 
 /// Requests beyond this wait for the next round, so that an entry stays small enough to replicate promptly.
 const ROUND_BYTES: usize = 8 << 20;
+/// Rounds gather for this long, so that the chronicle's thread is not woken for each.
+const CHRONICLE_DELAY: Duration = Duration::from_millis(20);
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Leader {
@@ -47,11 +50,14 @@ pub struct Leader {
     network_runtime: runtime::Handle,
     fence: Fence,
     chronicle: Addr<Chronicle>,
+    untold: Vec<Committed>,
     programs: Programs,
     sessions: Sessions,
     awaited: Awaited,
     refusals: Refusals,
     round: Round,
+    gathering: Gathering,
+    gathering_alarm: Option<SpawnHandle>,
     backlog: VecDeque<Write>,
     reads: Vec<Read>,
     /// Something was decided since the last passes.
@@ -91,6 +97,10 @@ impl Actor for Leader {
     fn started(&mut self, context: &mut Context<Leader>) {
         self.wake(context);
     }
+
+    fn stopped(&mut self, _: &mut Context<Leader>) {
+        self.tell_chronicle();
+    }
 }
 
 impl Leader {
@@ -111,11 +121,14 @@ impl Leader {
             network_runtime: runtime::Handle::current(),
             fence,
             chronicle,
+            untold: Vec::new(),
             programs,
             sessions: Sessions::new(lineage, *fence),
             awaited: Awaited::default(),
             refusals: Refusals::default(),
             round: Round::default(),
+            gathering: Gathering::after_commit(0, Instant::now()),
+            gathering_alarm: None,
             backlog: VecDeque::new(),
             reads: Vec::new(),
             passes_due: true,
@@ -174,6 +187,10 @@ impl Leader {
 
     fn close_round(&mut self, context: &mut Context<Leader>) {
         self.decide_writes();
+        if self.is_gathering(context) {
+            self.busy = false;
+            return;
+        }
         let now = self.now();
         let due = mem::take(&mut self.passes_due) || self.core.next_deadline().is_some_and(|deadline| deadline <= now);
         let passes = due.then(|| self.run_passes(now));
@@ -198,15 +215,17 @@ impl Leader {
         let round = mem::take(&mut self.round);
         let committed = Committed { batch: Arc::new(batch), waits, passes };
         if committed.batch.events.is_empty() && round.is_empty() {
-            self.chronicle_round(committed);
+            self.chronicle_round(committed, context);
             self.busy = false;
             return self.set_alarm(now, context);
         }
         let recording = fut::wrap_future(self.record(committed.batch.clone()));
         context.spawn(recording.map(|outcome, leader: &mut Leader, context| match outcome {
             Ok(()) => {
+                let callers = round.replies.len() + leader.round.replies.len();
+                leader.gathering = Gathering::after_commit(callers, Instant::now());
                 round.act(&leader.programs, leader.core.state().config().agent.hook_timeout.duration());
-                leader.chronicle_round(committed);
+                leader.chronicle_round(committed, context);
                 leader.busy = false;
                 leader.wake(context);
             }
@@ -215,6 +234,25 @@ impl Leader {
                 context.stop();
             }
         }));
+    }
+
+    /// If so, the next input or an alarm tries again.
+    fn is_gathering(&mut self, context: &mut Context<Leader>) -> bool {
+        let wait = self.gathering.wait(self.round.replies.len(), Instant::now());
+        match (wait, self.gathering_alarm) {
+            (Some(wait), None) => {
+                self.gathering_alarm = Some(context.run_later(wait, |leader, context| {
+                    leader.gathering_alarm = None;
+                    leader.wake(context);
+                }));
+            }
+            (None, Some(alarm)) => {
+                context.cancel_future(alarm);
+                self.gathering_alarm = None;
+            }
+            _ => {}
+        }
+        wait.is_some()
     }
 
     fn run_passes(&mut self, now: Time) -> Passes {
@@ -241,10 +279,18 @@ impl Leader {
         }
     }
 
-    fn chronicle_round(&self, committed: Committed) {
-        if committed.is_worth_telling() {
-            self.chronicle.do_send(committed);
+    fn chronicle_round(&mut self, committed: Committed, context: &mut Context<Leader>) {
+        if !committed.is_worth_telling() {
+            return;
         }
+        if self.untold.is_empty() {
+            context.run_later(CHRONICLE_DELAY, |leader, _| leader.tell_chronicle());
+        }
+        self.untold.push(committed);
+    }
+
+    fn tell_chronicle(&mut self) {
+        self.untold.drain(..).for_each(|committed| self.chronicle.do_send(committed));
     }
 
     fn set_alarm(&mut self, now: Time, context: &mut Context<Leader>) {

@@ -13,6 +13,10 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(300);
 /// The interval grows with the cluster, so that heartbeats stay below about 3,000 a second.
 const SESSIONS_PER_STEP: usize = 1000;
 
+/// After a failover this many agents return at once, and the others one by one.
+const RETURNING_AT_ONCE: u64 = 500;
+const RETURN_INTERVAL: Duration = Duration::from_millis(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId(u64);
 
@@ -95,13 +99,17 @@ impl Sessions {
                 self.close(id);
                 continue;
             }
+            let turn = (id.0 % expected as u64).saturating_sub(RETURNING_AT_ONCE) as u32;
+            let (heartbeat, return_after) = (session.welcome.as_ref())
+                .map_or((heartbeat, RETURN_INTERVAL * turn), |earlier| (earlier.heartbeat, earlier.return_after));
             let welcome = Box::new(Welcome {
                 lineage: self.lineage,
                 term: self.term,
                 cluster_name: state.config().cluster_name.clone(),
                 config: state.config().agent.clone(),
                 node: node.map(|node| node.def.clone()),
-                heartbeat: session.welcome.as_ref().map_or(heartbeat, |earlier| earlier.heartbeat),
+                heartbeat,
+                return_after,
             });
             if session.welcome.replace(welcome.clone()).as_ref() != Some(&welcome) {
                 round.to_agents.push((session.outbox.clone(), Outgoing::Welcome(welcome)));

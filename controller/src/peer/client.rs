@@ -12,11 +12,12 @@ use berth_protocol::{
     frame::FrameError,
     tls::{Connection, Role, Tls},
 };
-use berth_raft_store::{Checkpoint, Member, MemberId, Snapshot, TypeConfig, Vote};
+use berth_raft_store::{Checkpoint, Member, MemberId, Snapshot, Store, TypeConfig, Vote};
+use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use openraft::{
     RaftNetworkFactory, RaftNetworkV2,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
-    network::RPCOption,
+    network::{RPCOption, stream_append_sequential},
     raft::{
         AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
         VoteRequest, VoteResponse,
@@ -24,7 +25,7 @@ use openraft::{
 };
 use tokio::{sync::Mutex, task::block_in_place, time::timeout};
 
-use super::{PeerRequest, PeerResponse, RaftRequest};
+use super::{PeerRequest, PeerResponse, RaftRequest, replication};
 use crate::clocks::Clocks;
 
 /// For calls that carry no data. A hung call must not hold back the next heartbeat for long.
@@ -39,6 +40,7 @@ pub struct Network {
     /// As `--peers` lists them.
     pub peers: Arc<[Member]>,
     pub clocks: Arc<Clocks>,
+    store: Store,
     vote_connections: VoteConnections,
 }
 
@@ -55,13 +57,12 @@ pub struct Line {
 pub struct RaftLine {
     line: Line,
     target: MemberId,
-    clocks: Arc<Clocks>,
-    vote_connections: VoteConnections,
+    network: Network,
 }
 
 impl Network {
-    pub fn new(tls: Tls, peers: Vec<Member>) -> Network {
-        Network { tls, peers: peers.into(), clocks: Arc::default(), vote_connections: Arc::default() }
+    pub fn new(tls: Tls, peers: Vec<Member>, store: Store) -> Network {
+        Network { tls, peers: peers.into(), clocks: Arc::default(), store, vote_connections: Arc::default() }
     }
 
     /// `--peers` outranks the replicated address, which could not be corrected once a majority had moved.
@@ -111,8 +112,7 @@ impl RaftNetworkFactory<TypeConfig> for Network {
     type Network = RaftLine;
 
     async fn new_client(&mut self, target: MemberId, member: &Member) -> RaftLine {
-        let (clocks, vote_connections) = (self.clocks.clone(), self.vote_connections.clone());
-        RaftLine { line: self.line(member), target, clocks, vote_connections }
+        RaftLine { line: self.line(member), target, network: self.clone() }
     }
 }
 
@@ -138,7 +138,7 @@ impl RaftLine {
     /// Raft makes a new client for each vote, and drops it after an election timeout. Where a handshake takes longer
     /// than that, nobody would ever be elected. So the call outlives its client, and leaves its connection to the next.
     async fn ask_for_vote(&mut self, request: RaftRequest) -> RpcResult<VoteResponse<TypeConfig>> {
-        let (kept, request) = (self.vote_connections.clone(), PeerRequest::Raft(self.target, request));
+        let (kept, request) = (self.network.vote_connections.clone(), PeerRequest::Raft(self.target, request));
         let (tls, address) = (self.line.tls.clone(), self.line.address.clone());
         let call = tokio::spawn(async move {
             let connection = kept.lock().await.remove(&address);
@@ -161,8 +161,11 @@ impl RaftLine {
     ) -> Result<SnapshotResponse<TypeConfig>, Unreachable<TypeConfig>> {
         self.line.connection = None;
         let mut chunks = snapshot.snapshot.into_chunks().map_err(unreachable)?;
+        let mut _log_kept = None;
         while let Some(chunk) = block_in_place(|| chunks.next()) {
             self.call(RaftRequest::SnapshotChunk(chunk.map_err(unreachable)?), SLOW).await?;
+            // Not sooner, or the tries at a member that is down would keep the log growing.
+            _log_kept = Some(self.network.store.keep_log());
         }
         match self.call(RaftRequest::InstallSnapshot(vote, snapshot.meta), INSTALL_TIMEOUT).await? {
             PeerResponse::SnapshotInstalled(response) => Ok(response),
@@ -184,9 +187,20 @@ impl RaftNetworkV2<TypeConfig> for RaftLine {
             return Err(mismatch().into());
         };
         if sent.elapsed() < SLOW {
-            self.clocks.record(self.target, clock);
+            self.network.clocks.record(self.target, clock);
         }
         Ok(appended.into())
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        appends: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult<TypeConfig>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<TypeConfig>> + Send + Unpin + 'static,
+    {
+        stream_append_sequential(self, replication::economize(appends).boxed(), option)
     }
 
     async fn vote(&mut self, request: VoteRequest<TypeConfig>, _: RPCOption) -> RpcResult<VoteResponse<TypeConfig>> {

@@ -1,6 +1,7 @@
 //! What controllers say to each other. Only a controller's certificate reaches this.
 
 mod client;
+mod replication;
 mod server;
 
 pub use client::Network;

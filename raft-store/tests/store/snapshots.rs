@@ -129,3 +129,13 @@ async fn a_restore_overwrites_nothing_and_takes_only_a_whole_backup() {
     assert!(refusal(&dir, b"ClusterName=this is no backup").contains("not in Berth's format"));
     assert_eq!(restore(dir.path(), &backup[..], member("a"), at(0)).unwrap().lineage.epoch, 2);
 }
+
+#[tokio::test]
+async fn the_log_is_not_compacted_while_a_follower_receives_a_snapshot() {
+    let mut leader = Replica::founded().await;
+    let kept = leader.store.keep_log();
+    assert!(leader.machine.try_create_snapshot_builder(false).await.is_none());
+    assert!(leader.machine.try_create_snapshot_builder(true).await.is_some(), "another follower may need one");
+    drop(kept);
+    assert!(leader.machine.try_create_snapshot_builder(false).await.is_some());
+}
