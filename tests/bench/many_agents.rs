@@ -1,11 +1,11 @@
 //! One leader with 10,000 agents on real TLS connections, through a failover. The agents speak the real protocol, and
 //! take no jobs.
 
+use std::fs;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_model::{AgentInfo, NodeDef, Registration, SpoolId};
@@ -28,6 +28,7 @@ struct Fleet {
     tls: Tls,
     controllers: Vec<String>,
     connected: AtomicUsize,
+    welcomes: AtomicUsize,
 }
 
 pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
@@ -43,6 +44,7 @@ pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
         tls: Tls::load(&role_directory(&site.path("cluster/tls"), Role::Agent), Role::Agent)?,
         controllers: site.client().status()?.controllers.into_iter().map(|member| member.address).collect(),
         connected: AtomicUsize::new(0),
+        welcomes: AtomicUsize::new(0),
     });
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let all_connected = || wait_until(|| Ok(fleet.connected.load(Ordering::Relaxed) == count));
@@ -51,12 +53,12 @@ pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
         (1..=count).for_each(|number| drop(runtime.spawn(fleet.clone().agent(number))));
         all_connected()
     })?;
-    thread::sleep(Duration::from_secs(5));
     let leader = site.leader()?;
     let memory = mebibytes(site.pid(&leader)?, "Rss")?;
     let again = milliseconds(|| {
+        let welcomes = fleet.welcomes.load(Ordering::Relaxed);
         site.stop(&leader, Signal::SIGKILL)?;
-        wait_until(|| Ok(fleet.connected.load(Ordering::Relaxed) < count))?;
+        wait_until(|| Ok(fleet.welcomes.load(Ordering::Relaxed) >= welcomes + count))?;
         all_connected()
     })?;
     let states = site.output("sinfo -h -o %T:%D")?;
@@ -77,8 +79,10 @@ impl Fleet {
         for address in self.controllers.iter().cycle().skip(number % self.controllers.len()) {
             if let Ok((connection, welcome)) = self.ask(address, &hello).await {
                 self.connected.fetch_add(1, Ordering::Relaxed);
+                self.welcomes.fetch_add(1, Ordering::Relaxed);
                 keep_alive(connection, &welcome).await.ok();
                 self.connected.fetch_sub(1, Ordering::Relaxed);
+                sleep(welcome.return_after).await;
                 searching_since = Instant::now();
             }
             sleep(Duration::from_millis(50) + (searching_since.elapsed() / 8).min(Duration::from_secs(2))).await;

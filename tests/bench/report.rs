@@ -6,6 +6,10 @@ use itertools::Itertools;
 
 use crate::site::System;
 
+/// With fixed widths, as each row is printed when it is known.
+const COLUMNS: [(&str, usize); 7] =
+    [("Measure", 49), ("Berth", 20), ("Rival", 20), ("Best rival", 14), ("Lead", 6), ("Target", 8), ("Verdict", 7)];
+
 #[derive(Clone, Copy, PartialEq)]
 pub struct Measure {
     pub name: &'static str,
@@ -85,19 +89,18 @@ impl Results {
     }
 }
 
+pub fn heading() -> String {
+    line(COLUMNS.map(|(title, _)| title.into())) + &line(COLUMNS.map(|(_, width)| "-".repeat(width)))
+}
+
+fn line(cells: [String; 7]) -> String {
+    format!("| {} |\n", cells.iter().zip(COLUMNS).map(|(cell, (_, width))| format!("{cell:width$}")).join(" | "))
+}
+
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let titles = ["Measure", "Berth", "Rival", "Best rival", "Berth's lead", "Target", "Verdict"].map(String::from);
-        let own = self.0.iter().filter(|entry| entry.1 == System::Berth);
-        let mut rows = vec![titles];
-        rows.extend(own.map(|(measure, _, values)| self.row(*measure, Summary::of(values))));
-        let widths: [usize; 7] =
-            std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).fold(0, usize::max));
-        rows.insert(1, widths.map(|width| "-".repeat(width)));
-        for row in rows {
-            writeln!(f, "| {} |", row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join(" | "))?;
-        }
-        writeln!(f, "\nEach figure is a median, with the tenth and ninetieth percentiles in brackets.")
+        let mut own = self.0.iter().filter(|entry| entry.1 == System::Berth);
+        own.try_for_each(|(measure, _, values)| f.write_str(&line(self.row(*measure, Summary::of(values)))))
     }
 }
 

@@ -12,6 +12,7 @@ use nix::unistd::{Pid, Uid, User};
 
 use crate::report::Target::{self, Below, LeadBelow, Times};
 use crate::report::{Measure, Samples};
+use crate::restart;
 use crate::site::Profile::{Default, Defer, Eager, Guide};
 use crate::site::System::{self, Slurm, TracedBerth};
 use crate::site::{Site, mebibytes, source, succeed, wait_until};
@@ -98,13 +99,15 @@ fn sbatch(site: &Site, scale: Scale) -> Result<Samples> {
     ])
 }
 
-/// Takes every node, and then queues jobs from four programs that each wait for every answer. Returns their rate.
-fn fill_queue(site: &Site, jobs: usize) -> Result<f64> {
-    const PROGRAMS: usize = 4;
+fn take_every_node(site: &Site) -> Result<()> {
     site.script("blocker", "sleep 3000")?;
     site.run("sbatch -N4 --exclusive -t 60 -o /dev/null blocker")?;
-    wait_until(|| Ok(!site.output("squeue -h -t running")?.is_empty()))?;
-    let (each, program) = (jobs / PROGRAMS, site.path("submit"));
+    wait_until(|| Ok(!site.output("squeue -h -t running")?.is_empty()))
+}
+
+/// Queues jobs through each system's own library, from programs that each wait for every answer. Returns their rate.
+fn fill_queue(site: &Site, programs: usize, jobs: usize) -> Result<f64> {
+    let (each, program) = (jobs / programs, site.path("submit"));
     if !site.system.is_berth() {
         succeed(site.command("cc").args(["-O2", "-o"]).arg(&program).arg(source("submit.c")).arg("-lslurm"))?;
     }
@@ -118,7 +121,7 @@ fn fill_queue(site: &Site, jobs: usize) -> Result<f64> {
     let environment = vec!["PATH=/usr/bin:/bin".into()];
     let payload = Payload { script: "#!/bin/sh\ntrue\n".into(), environment, ..Payload::default() };
     let submit = Command::Submit(Box::new(Submission { spec, payload, ..Submission::default() }));
-    let programs_per_second = rate(PROGRAMS, 1, || {
+    let programs_per_second = rate(programs, 1, || {
         if !site.system.is_berth() {
             return succeed(site.command(&program).arg(each.to_string()));
         }
@@ -129,9 +132,14 @@ fn fill_queue(site: &Site, jobs: usize) -> Result<f64> {
 }
 
 fn library(site: &Site, scale: Scale) -> Result<Samples> {
-    let rate = fill_queue(site, scale.of(6000))?;
-    expect_pending(site, scale.of(6000))?;
-    Ok(vec![samples("Submissions from four programs", "jobs/s", Times(5.0), vec![rate])])
+    take_every_node(site)?;
+    let few = fill_queue(site, 4, scale.of(6000))?;
+    let many = fill_queue(site, 20, scale.of(6000))?;
+    expect_pending(site, scale.of(12_000))?;
+    Ok(vec![
+        samples("Submissions from four programs", "jobs/s", Times(5.0), vec![few]),
+        samples("Submissions from twenty programs", "jobs/s", Times(5.0), vec![many]),
+    ])
 }
 
 /// How long after `since` the job that writes to this file ran [`CLOCK_SCRIPT`].
@@ -181,16 +189,13 @@ fn tracing(site: &Site, scale: Scale) -> Result<Samples> {
 
 fn deep_queue(site: &Site, scale: Scale) -> Result<Samples> {
     let jobs = scale.of(100_000);
-    fill_queue(site, jobs)?;
+    take_every_node(site)?;
+    fill_queue(site, 20, jobs)?;
     // Slurm saves its state within five seconds.
     thread::sleep(Duration::from_secs(6));
     let sizes = site.controllers().iter().map(|name| mebibytes(site.pid(name)?, "Rss")).collect::<Result<Vec<_>>>()?;
     let listings = timings(site, 5, "squeue")?;
-    let restart = |_| {
-        site.controllers().iter().try_for_each(|name| site.stop(name, Signal::SIGTERM))?;
-        milliseconds(|| site.up(&[]).and_then(|()| site.run(&format!("squeue -j {jobs}"))))
-    };
-    let restarts = (0..3).map(restart).collect::<Result<_>>()?;
+    let restarts = (0..3).map(|_| restart::time(site, jobs)).collect::<Result<_>>()?;
     expect_pending(site, jobs)?;
     let largest = sizes.into_iter().fold(0.0, f64::max);
     Ok(vec![

@@ -173,7 +173,11 @@ impl Site {
     }
 
     pub fn pid(&self, daemon: &str) -> anyhow::Result<Pid> {
-        Ok(Pid::from_raw(fs::read_to_string(self.path(&format!("cluster/run/{daemon}.pid")))?.trim().parse()?))
+        Ok(Pid::from_raw(fs::read_to_string(self.pid_file(daemon))?.trim().parse()?))
+    }
+
+    pub fn pid_file(&self, daemon: &str) -> PathBuf {
+        self.path(&format!("cluster/run/{daemon}.pid"))
     }
 
     pub fn stop(&self, daemon: &str, signal: Signal) -> anyhow::Result<()> {
