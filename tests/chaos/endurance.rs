@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{iter, process, thread};
 
 use berth_model::{
     Answer, Batch, Command, Event, Job, JobAction, JobFilter, JobId, Key, Milestone, Query, Record, Reply, Span,
@@ -18,7 +18,7 @@ use nix::sys::signal::Signal;
 use openraft::EntryPayload;
 use openraft::storage::RaftStateMachine;
 
-use crate::cluster::{CONTROLLERS, Cluster, Options, VIEWER, wait_until};
+use crate::cluster::{CONTROLLERS, Cluster, LOGINS, Options, VIEWER, wait_until};
 use crate::replicas::{compare, is_whole, wait_for_recovery};
 use crate::sandbox::say;
 use crate::workload::job;
@@ -30,17 +30,32 @@ const JOBS_AN_ENTRY: usize = 1000;
 fn submit_and_cancel(client: &mut Client) {
     let mut job = job("true");
     job.hold = true;
-    job.payload.environment.push(format!("X={}", (0..3000).map(|_| fastrand::alphanumeric()).join("")).into());
+    let noise = (0..3000 / 8).flat_map(|_| (fastrand::u64(..) | 0x0101_0101_0101_0101).to_ne_bytes()).collect_vec();
+    job.payload.environment.push([b"X=", &noise[..]].concat().into());
     let Reply::Submitted { job, .. } = client.command(Command::Submit(job)).unwrap() else { unreachable!() };
     let filter = JobFilter { jobs: vec![job.into()], ..JobFilter::default() };
     client.command(Command::Jobs(Box::new(filter), JobAction::Cancel)).unwrap();
+}
+
+fn run_to_its_end(client: &mut Client) -> Arc<Job> {
+    let Reply::Submitted { job, .. } = client.command(Command::Submit(job("true"))).unwrap() else { unreachable!() };
+    let finished = || match client.query(Query::Await { job, until: Milestone::Finished }).unwrap() {
+        Answer::Jobs(rows) => Some(rows[0].job.clone()),
+        _ => None,
+    };
+    wait_until(finished).expect("the job ends")
+}
+
+/// With the controller's own default for compaction.
+fn production() -> Options {
+    Options { snapshot_interval: 5000, ..Options::default() }
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn follower_catches_up_from_a_snapshot_while_the_leader_serves() {
     let jobs = setting("CHAOS_HISTORY", 1_000_000);
-    let mut cluster = Cluster::start(Options::default());
+    let mut cluster = Cluster::start(production());
     give_history(&mut cluster, jobs);
     let before = cluster.client(VIEWER).status().unwrap();
     let leader = cluster.leader();
@@ -57,7 +72,7 @@ fn follower_catches_up_from_a_snapshot_while_the_leader_serves() {
                 submit_and_cancel(&mut client);
                 began.elapsed()
             };
-            std::iter::repeat_with(time_one).take_while(|_| !stop.load(Ordering::Relaxed)).collect_vec()
+            iter::repeat_with(time_one).take_while(|_| !stop.load(Ordering::Relaxed)).collect_vec()
         });
         let (stop, began) = (RaiseOnDrop(&stop), Instant::now());
         cluster.launch(follower);
@@ -88,13 +103,7 @@ fn follower_catches_up_from_a_snapshot_while_the_leader_serves() {
 
 /// Running so many jobs would take long, so copies of one are put in a backup, and the cluster is restored from that.
 fn give_history(cluster: &mut Cluster, jobs: u64) {
-    let mut client = cluster.client("login1");
-    let Reply::Submitted { job, .. } = client.command(Command::Submit(job("true"))).unwrap() else { unreachable!() };
-    let finished = || match client.query(Query::Await { job, until: Milestone::Finished }).unwrap() {
-        Answer::Jobs(rows) => Some(rows[0].job.clone()),
-        _ => None,
-    };
-    let (model, leader) = (wait_until(finished).unwrap(), cluster.leader());
+    let (model, leader) = (run_to_its_end(&mut cluster.client("login1")), cluster.leader());
     cluster.stop(leader, Signal::SIGTERM);
     CONTROLLERS.into_iter().for_each(|name| cluster.stop(name, Signal::SIGKILL));
 
@@ -105,7 +114,7 @@ fn give_history(cluster: &mut Cluster, jobs: u64) {
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let last = machine.applied_state().await.unwrap().0.unwrap();
-        for (ids, index) in (job.0 + 1..=jobs).chunks(JOBS_AN_ENTRY).into_iter().zip(last.index + 1..) {
+        for (ids, index) in (model.id.0 + 1..=jobs).chunks(JOBS_AN_ENTRY).into_iter().zip(last.index + 1..) {
             let batch = berth_raft_store::Command::Batch(Arc::new(Batch { events: ids.flat_map(copy).collect() }));
             let entry = Entry { log_id: LogId::new(last.leader_id, index), payload: EntryPayload::Normal(batch) };
             machine.apply(futures_util::stream::iter([Ok((entry, None))])).await.unwrap();
@@ -123,28 +132,64 @@ fn give_history(cluster: &mut Cluster, jobs: u64) {
     wait_for_recovery(cluster).unwrap();
 }
 
-/// Receipts are kept for over ten minutes, so nothing levels off before that.
+/// Eight clients write and one runs jobs, each as fast as it can.
+///
+/// The disk cannot level off before the first receipts expire, after eleven minutes. So all clocks are put forward in
+/// step with the work. By them the load is steady and lasts for hours, however fast the machine is from minute to minute.
 #[test]
 #[ignore = "takes minutes"]
-fn disk_stops_growing_under_steady_load() {
-    const PACE: Duration = Duration::from_millis(40);
-    let minutes = setting("CHAOS_MINUTES", 30) as usize;
-    let cluster =
-        Cluster::start(Options { settings: "HistoryRetention=1\n", snapshot_interval: 5000, ..Options::default() });
-    let (mut client, began) = (cluster.client("login1"), Instant::now());
-    let (mut peaks, mut jobs) = (vec![0; minutes], 0);
-    while let Some(peak) = peaks.get_mut(began.elapsed().as_secs() as usize / 60) {
-        submit_and_cancel(&mut client);
-        jobs += 1;
-        if jobs % 25 == 0 {
-            *peak = megabytes(&cluster.state(CONTROLLERS[0])).max(*peak);
+fn under_full_load_the_leader_stays_and_the_disk_stops_growing() {
+    const WRITERS: usize = 8;
+    const JOBS_A_CLUSTER_SECOND: u64 = 50;
+    let minutes = setting("CHAOS_MINUTES", 10);
+    let cluster = Cluster::start(Options { settings: "HistoryRetention=1\n", ..production() });
+    let term = || cluster.client(VIEWER).status().unwrap().term;
+    let (first_term, began) = (term(), Instant::now());
+    let (stop, written, ran) = (AtomicBool::new(false), AtomicU64::new(0), AtomicU64::new(0));
+    let lead = Mutex::new(0);
+    let write = |client: &mut Client| {
+        submit_and_cancel(client);
+        let due =
+            (written.fetch_add(1, Ordering::Relaxed) / JOBS_A_CLUSTER_SECOND).saturating_sub(began.elapsed().as_secs());
+        let mut lead = lead.lock().unwrap();
+        if due > *lead {
+            *lead = due;
+            cluster.names().iter().for_each(|name| cluster.host(name).dials.step_clock(Span::seconds(due as i64)));
         }
-        thread::sleep((PACE * jobs).saturating_sub(began.elapsed()));
-    }
-    say(&format!("{jobs} jobs in {minutes} minutes; the data directory's peak in each minute, in MB: {peaks:?}"));
+    };
+    let run = |client: &mut Client| {
+        run_to_its_end(client);
+        ran.fetch_add(1, Ordering::Relaxed);
+    };
+    let peaks = thread::scope(|scope| {
+        let _stop = RaiseOnDrop(&stop);
+        let works = iter::repeat_n(&write as &(dyn Fn(&mut Client) + Sync), WRITERS).chain([&run as _]);
+        for (work, host) in works.zip(LOGINS.into_iter().cycle()) {
+            let (mut client, stop) = (cluster.client(host), &stop);
+            scope.spawn(move || {
+                while !stop.load(Ordering::Relaxed) {
+                    work(&mut client)
+                }
+            });
+        }
+        let largest = |_| {
+            thread::sleep(Duration::from_secs(2));
+            CONTROLLERS.into_iter().map(|name| megabytes(&cluster.state(name))).max().unwrap()
+        };
+        let peak_of = |minute| {
+            let peak = (0..).take_while(|_| began.elapsed().as_secs() < minute * 60).map(largest).max().unwrap();
+            say(&format!(
+                "minute {minute}: {written:?} jobs cancelled and {ran:?} run; the largest data directory had {peak} MB"
+            ));
+            assert_eq!(term(), first_term, "there was an election");
+            peak
+        };
+        (1..=minutes).map(peak_of).collect_vec()
+    });
+    assert!(cluster.crashes().is_empty());
     // Compaction makes a sawtooth. Steady growth would make the last third's peak half as high again.
-    let (earlier, last_third) = peaks.split_at(minutes * 2 / 3);
-    assert!(last_third.iter().max().unwrap() * 4 <= earlier.iter().max().unwrap() * 5, "it still grows");
+    let (earlier, last_third) = peaks.split_at(peaks.len() * 2 / 3);
+    assert!(last_third.iter().max().unwrap() * 4 <= earlier.iter().max().unwrap() * 5, "the disk still grows");
 }
 
 /// Files may go while they are being counted.
