@@ -135,6 +135,7 @@ fn variables_narrow_a_cancel_unless_options_override_them() {
     let cluster = small_cluster();
     cluster.ok("for name in a b c; do sbatch -H -J $name --wrap true; done");
     cluster.ok("SCANCEL_NAME=a scancel --me; SCANCEL_NAME=b scancel --name=c; SCANCEL_PARTITION=other scancel 2");
+    assert_mentions(&cluster.fails("scancel --me -u daemon"), &["give one of them"]);
     assert_eq!(cluster.ok("squeue -h -o %j"), "b");
     assert_mentions(&cluster.fails("SCANCEL_INTERACTIVE=true scancel 2"), &["SCANCEL_INTERACTIVE is not supported"]);
 }

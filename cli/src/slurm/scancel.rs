@@ -94,6 +94,9 @@ fn main(args: Vec<OsString>) -> Outcome {
     let mut scancel = Scancel::default();
     for source in [&PROGRAM.parse_environment("SCANCEL_", &variables)?, &line] {
         source.apply(OPTIONS, &mut scancel)?;
+        if source.has("me") && scancel.selection.filter.uids.iter().any(|&uid| uid != nix::unistd::getuid().as_raw()) {
+            return Err(Failure::error("--me and --user name different users; give one of them"));
+        }
         source.apply(selection::OPTIONS, &mut scancel.selection)?;
     }
     for operand in line.operands.iter().map(|operand| operand.to_string_lossy()) {

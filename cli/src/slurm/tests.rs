@@ -72,6 +72,13 @@ fn bad_options_are_named() {
 }
 
 #[test]
+fn one_option_does_not_take_back_the_whole_cores_of_another() {
+    assert!(shape("--threads-per-core=1 --ntasks-per-core=2").whole_cores);
+    assert!(shape("--ntasks-per-core=2 --threads-per-core=1").whole_cores);
+    assert!(!shape("--hint=nomultithread --hint=multithread").whole_cores);
+}
+
+#[test]
 fn gpu_options_combine() {
     let summary = |line| {
         let Shape { gpus, nodes, tasks, tasks_per_node, .. } = shape(line);

@@ -25,6 +25,8 @@ pub struct JobOptions {
     pub quiet: bool,
     /// Options that reach the job, and the `srun` calls in it, as `SLURM_*` variables.
     pub variables: BTreeMap<&'static str, String>,
+    /// What each option that can ask for whole cores last said.
+    whole_cores: BTreeMap<&'static str, bool>,
 }
 
 impl JobOptions {

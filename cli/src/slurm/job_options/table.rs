@@ -69,10 +69,10 @@ pub const OPTIONS: &[Opt<JobOptions>] = &[
         set(&mut job.pass("SLURM_NTASKS_PER_SOCKET", text).shape().tasks_per_socket, positive(text)?)
     }),
     opt("--ntasks-per-core=N", "1 gives each CPU a whole core; more shares cores", |job, text| {
-        set(&mut job.pass("SLURM_NTASKS_PER_CORE", text).shape().whole_cores, positive(text)? == Some(1))
+        job.pass("SLURM_NTASKS_PER_CORE", text).ask_whole_cores("ntasks-per-core", positive(text)? == Some(1))
     }),
     opt("--threads-per-core=N", "1 gives each CPU a whole core; more shares cores", |job, text| {
-        set(&mut job.pass("SLURM_THREADS_PER_CORE", text).shape().whole_cores, positive(text)? == Some(1))
+        job.pass("SLURM_THREADS_PER_CORE", text).ask_whole_cores("threads-per-core", positive(text)? == Some(1))
     }),
     opt("--hint=HINT", "nomultithread or compute_bound for whole cores; multithread", |job, text| {
         let whole = match text.to_ascii_lowercase().as_str() {
@@ -80,7 +80,7 @@ pub const OPTIONS: &[Opt<JobOptions>] = &[
             "multithread" => false,
             _ => return Err(TextError::expected(text, "supported; use nomultithread, compute_bound or multithread")),
         };
-        set(&mut job.shape().whole_cores, whole)
+        job.ask_whole_cores("hint", whole)
     }),
     opt("-c --cpus-per-task=N", "CPUs for each task", |job, text| set(&mut job.shape().cpus_per_task, positive(text)?)),
     opt("--mincpus=N", "The fewest CPUs on each node", |job, text| {
@@ -223,6 +223,12 @@ impl JobOptions {
 
     fn shape(&mut self) -> &mut Shape {
         &mut self.draft.spec.shape
+    }
+
+    /// An option overrides its own earlier value, but not what another has asked for.
+    fn ask_whole_cores(&mut self, option: &'static str, whole: bool) -> TextResult<()> {
+        self.whole_cores.insert(option, whole);
+        set(&mut self.draft.spec.shape.whole_cores, self.whole_cores.values().any(|&whole| whole))
     }
 
     fn pass(&mut self, variable: &'static str, value: &str) -> &mut JobOptions {
