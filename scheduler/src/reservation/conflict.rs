@@ -1,7 +1,6 @@
 //! What a reservation can have of one lane in all its occurrences. Creation, updates and replacement all ask here.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_model::{
@@ -9,6 +8,7 @@ use berth_model::{
     Window,
 };
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::meeting::{Meeting, first_meeting, reach};
 use crate::ledger::Ledger;
@@ -20,7 +20,7 @@ pub struct Survey<'a> {
     schedule: Schedule,
     /// The reservation as it stands, when it is being changed.
     pub old: Option<&'a Entry>,
-    meetings: RefCell<HashMap<ReservationId, Option<Meeting>>>,
+    meetings: RefCell<FxHashMap<ReservationId, Option<Meeting>>>,
     /// Claims and jobs looked at.
     pub work: Cell<u64>,
 }
