@@ -1,5 +1,6 @@
 //! A job's record.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -214,6 +215,24 @@ impl Job {
     pub fn finished_at(&self) -> Option<Time> {
         let ended = self.end.as_ref()?.at;
         self.run.as_ref().map_or(Some(ended), |run| run.released)
+    }
+
+    /// When its script started, or until then when it was placed.
+    pub fn started(&self) -> Option<Time> {
+        self.run.as_ref().map(|run| run.started.unwrap_or(run.placed))
+    }
+
+    pub fn ended(&self) -> Option<Time> {
+        self.end.as_ref().map(|end| end.at)
+    }
+
+    /// The one that it runs in, or all that it may.
+    pub fn shown_partition(&self) -> Cow<'_, str> {
+        match (&self.run, &self.spec.partitions[..]) {
+            (Some(run), _) => Cow::Borrowed(&run.partition),
+            (None, [only]) => Cow::Borrowed(only),
+            (None, several) => several.join(",").into(),
+        }
     }
 
     pub fn attempt(&self) -> AttemptId {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accounting, Charge, ClusterConfig, Explanation, Factors, JobId, JobRef, JobRow, JobState, LicenseRow, NodeRow,
-    PartitionRow, Payload, PriorityRow, ReservationRow, UsageRow, Window,
+    Accounting, Charge, ClusterConfig, Explanation, Factors, JobId, JobLine, JobRef, JobRow, JobState, LicenseRow,
+    NodeRow, PartitionRow, Payload, PriorityRow, ReservationRow, UsageRow, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub enum Query {
         filter: Box<JobFilter>,
         with_steps: bool,
     },
+    /// The same jobs, as [`Answer::JobLines`].
+    JobLines(Box<JobFilter>),
     /// Live and past jobs that were in the system at some time in the window, by id.
     History {
         filter: Box<JobFilter>,
@@ -85,6 +87,7 @@ pub struct JobFilter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Jobs(Vec<JobRow>),
+    JobLines(Vec<JobLine>),
     NotYet,
     Payload(Arc<Payload>),
     Cluster { nodes: Vec<NodeRow>, partitions: Vec<PartitionRow> },

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ending, Factors, Job, JobState, Node, Partition, PreemptMode, Reason, Reservation, Resources, Span, Step, Time,
-    Totals, Window,
+    ArrayPart, Ending, Factors, Job, JobId, JobState, Node, Partition, PreemptMode, Reason, Reservation, Resources,
+    Span, Step, Time, Totals, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,45 @@ pub struct JobRow {
     pub planned: Option<PlannedStart>,
     /// Those of the latest attempt, if the query asked for steps.
     pub steps: Vec<Arc<Step>>,
+}
+
+/// As much of a [`JobRow`] as the usual columns of `squeue` show. It is far quicker to send.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobLine {
+    pub id: JobId,
+    pub array: Option<Box<ArrayPart>>,
+    pub name: String,
+    pub user: String,
+    pub partition: String,
+    pub state: JobState,
+    pub reason: Reason,
+    pub priority: u32,
+    pub time_limit: Span,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub totals: Totals,
+    pub nodes: String,
+}
+
+impl JobLine {
+    pub fn of(row: &JobRow) -> JobLine {
+        let JobRow { ref job, state, reason, priority, time_limit, totals, .. } = *row;
+        JobLine {
+            id: job.id,
+            array: job.array.clone(),
+            name: job.spec.name.clone(),
+            user: job.owner.user.clone(),
+            partition: job.shown_partition().into_owned(),
+            state,
+            reason,
+            priority,
+            time_limit,
+            started: job.started(),
+            ended: job.ended(),
+            totals,
+            nodes: row.nodes.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

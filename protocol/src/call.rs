@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_model::{Answer, Command, JobRow, Query, Refusal, Reply, RequestId, TraceContext};
+use berth_model::{Answer, Command, Query, Refusal, Reply, RequestId, TraceContext};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +25,11 @@ pub enum Ask {
     Admin(Admin),
 }
 
-/// A call gets any number of `Rows` or `Data`, and then one of the others.
+/// A call gets any number of `Part`s or `Data`, and then one of the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Response {
-    /// The next rows of an [`Answer::Jobs`]. The answer itself holds the last of them.
-    Rows(Vec<JobRow>),
+    /// The next rows of a listing of jobs. The answer itself holds the last of them.
+    Part(Answer),
     /// The next bytes of a backup.
     Data(Bytes),
     Refused(Refusal),
@@ -40,7 +40,7 @@ pub enum Response {
 
 impl Response {
     pub fn is_last(&self) -> bool {
-        !matches!(self, Response::Rows(_) | Response::Data(_))
+        !matches!(self, Response::Part(_) | Response::Data(_))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Answer, Command, JobRow, Query, Refusal, RefusalCode, Reply, RequestId, TraceContext, codec};
+use berth_model::{Answer, Command, Query, Refusal, RefusalCode, Reply, RequestId, TraceContext, codec};
 use uuid::Uuid;
 
 use crate::{
@@ -67,24 +67,23 @@ impl Client {
     }
 
     pub fn query(&mut self, query: Query) -> Result<Answer, Refusal> {
-        if matches!(query, Query::Jobs { .. } | Query::History { .. }) {
-            return self.fold_rows(query, Vec::push).map(Answer::Jobs);
-        }
-        match self.call(Ask::Query(query))? {
-            Response::Answer(answer) => Ok(answer),
-            _ => Err(unexpected()),
-        }
+        let whole = self.fold_parts(query, |whole: &mut Option<Answer>, part| match (whole, part) {
+            (Some(Answer::Jobs(rows)), Answer::Jobs(more)) => rows.extend(more),
+            (Some(Answer::JobLines(lines)), Answer::JobLines(more)) => lines.extend(more),
+            (whole, part) => *whole = Some(part),
+        });
+        whole?.ok_or_else(unexpected)
     }
 
-    /// Takes in the rows of a listing as they arrive. If the call has to be sent again, the folding starts over.
-    pub fn fold_rows<T: Default>(&mut self, query: Query, mut add: impl FnMut(&mut T, JobRow)) -> Result<T, Refusal> {
+    /// Takes in the parts of a listing as they arrive. If the call has to be sent again, the folding starts over.
+    pub fn fold_parts<T: Default>(&mut self, query: Query, mut add: impl FnMut(&mut T, Answer)) -> Result<T, Refusal> {
         let mut folded = T::default();
         self.call_in_parts(Ask::Query(query), &mut |number, part| {
-            let (Response::Rows(rows) | Response::Answer(Answer::Jobs(rows))) = part else { return Err(unexpected()) };
+            let (Response::Part(part) | Response::Answer(part)) = part else { return Err(unexpected()) };
             if number == 0 {
                 folded = T::default();
             }
-            rows.into_iter().for_each(|row| add(&mut folded, row));
+            add(&mut folded, part);
             Ok(())
         })?;
         Ok(folded)

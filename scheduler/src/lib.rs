@@ -28,6 +28,6 @@ mod why;
 pub use crate::core::Core;
 pub use effect::Effect;
 pub use gauges::Gauges;
-pub use query::{Part, View};
+pub use query::View;
 pub use state::State;
 pub use why::occurrence_trace;

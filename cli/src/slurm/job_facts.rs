@@ -1,12 +1,11 @@
 //! What Slurm's commands say about a job, derived once for all of them.
 
-use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use berth_model::text::file_pattern::{self, Place};
 use berth_model::{
-    ArrayPart, Exit, GpusPer, Job, JobRow, JobState, Memory, Reason, Span, Step, StepEnd, TaskSet, Time, Totals,
+    ArrayPart, Exit, GpusPer, Job, JobId, JobRow, JobState, Memory, Reason, Span, Step, StepEnd, TaskSet, Time, Totals,
 };
 use berth_protocol::now;
 
@@ -15,8 +14,12 @@ pub const BATCH_STEP: u32 = u32::MAX;
 
 /// `12`, `12_3` or `12_[4-9%2]`.
 pub fn id(job: &Job) -> String {
-    match job.array.as_deref() {
-        None => job.id.to_string(),
+    id_from(job.id, job.array.as_deref())
+}
+
+pub fn id_from(id: JobId, array: Option<&ArrayPart>) -> String {
+    match array {
+        None => id.to_string(),
         Some(array) if array.tasks.len() == 1 => format!("{}_{}", array.array_id, array.tasks),
         Some(array) => format!("{}_[{}]", array.array_id, task_indexes(array)),
     }
@@ -42,27 +45,10 @@ pub fn each_task(row: &JobRow) -> impl Iterator<Item = JobRow> + '_ {
     several.is_none().then(|| row.clone()).into_iter().chain(tasks)
 }
 
-/// The one that it runs in, or all that it may.
-pub fn partition(job: &Job) -> Cow<'_, str> {
-    match (&job.run, &job.spec.partitions[..]) {
-        (Some(run), _) => Cow::Borrowed(&run.partition),
-        (None, [only]) => Cow::Borrowed(only),
-        (None, several) => several.join(",").into(),
-    }
-}
-
 /// The one that it runs in, or all that it named.
 pub fn reservations(job: &Job) -> &[String] {
     let used = job.run.as_ref().and_then(|run| run.reservation.as_ref());
     used.map_or(&job.spec.reservations, |(_, name)| std::slice::from_ref(name))
-}
-
-pub fn started(job: &Job) -> Option<Time> {
-    job.run.as_ref().map(|run| run.started.unwrap_or(run.placed))
-}
-
-pub fn ended(job: &Job) -> Option<Time> {
-    job.end.as_ref().map(|end| end.at)
 }
 
 pub fn eligible(job: &Job) -> Option<Time> {
@@ -74,13 +60,15 @@ pub fn eligible(job: &Job) -> Option<Time> {
 pub fn start(row: &JobRow) -> Option<Time> {
     let job = &row.job;
     let expected = || row.planned.as_ref().map(|planned| planned.at);
-    started(job).or(ended(job)).or_else(expected).or((row.reason == Reason::BeginTime).then_some(job.begin))
+    job.started().or(job.ended()).or_else(expected).or((row.reason == Reason::BeginTime).then_some(job.begin))
 }
 
 /// Real or expected; [`Time::NEVER`] without a limit.
 pub fn end(row: &JobRow) -> Option<Time> {
     let job = &row.job;
-    ended(job).or_else(|| job.run.as_ref().map(|run| run.expected_end())).or_else(|| Some(start(row)? + row.time_limit))
+    job.ended()
+        .or_else(|| job.run.as_ref().map(|run| run.expected_end()))
+        .or_else(|| Some(start(row)? + row.time_limit))
 }
 
 /// In whole seconds between the printed start and end, as users work it out.
@@ -89,12 +77,16 @@ fn between(start: Time, end: Option<Time>) -> Span {
 }
 
 pub fn elapsed(job: &Job) -> Span {
-    started(job).map_or(Span::ZERO, |start| between(start, ended(job)))
+    elapsed_from(job.started(), job.ended())
+}
+
+pub fn elapsed_from(started: Option<Time>, ended: Option<Time>) -> Span {
+    started.map_or(Span::ZERO, |start| between(start, ended))
 }
 
 /// From becoming eligible to starting.
 pub fn waited(job: &Job) -> Span {
-    between(job.begin.max(job.submitted), started(job).or(ended(job)))
+    between(job.begin.max(job.submitted), job.started().or(job.ended()))
 }
 
 pub fn exit(job: &Job) -> Exit {

@@ -90,7 +90,7 @@ pub struct Style {
 }
 
 impl<R> Field<R> {
-    fn letter(&self) -> Option<char> {
+    pub fn letter(&self) -> Option<char> {
         self.keys.strip_prefix('%')?.chars().next()
     }
 
@@ -228,6 +228,10 @@ pub struct Order<R: 'static>(Vec<(&'static Field<R>, bool)>);
 pub type SortKey = Box<[Value<'static>]>;
 
 impl<R> Order<R> {
+    pub fn fields(&self) -> impl Iterator<Item = &'static Field<R>> + '_ {
+        self.0.iter().map(|(field, _)| *field)
+    }
+
     pub fn key(&self, row: &R) -> SortKey {
         self.0.iter().map(|(field, _)| (field.get)(row).into_owned()).collect()
     }

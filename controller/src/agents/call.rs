@@ -8,7 +8,7 @@ use berth_protocol::{
     link::{FromLeader, StreamId},
     trace,
 };
-use berth_scheduler::{Part, View};
+use berth_scheduler::View;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,
@@ -19,7 +19,7 @@ use tracing::{Instrument, field::Empty};
 use super::quota::Allowance;
 use crate::{leader::Sight, replica::Replica, tenure::Tenure};
 
-const ROWS_PER_PART: usize = 512;
+const ROWS_PER_PART: usize = 1024;
 /// A response that the command has not read for this long is given up.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -115,10 +115,10 @@ impl Exchange {
             let answering = spawn_blocking(move || (view.next_part(&store, ROWS_PER_PART), view, turn));
             let part;
             (part, view, turn) = answering.await.map_err(|_| Halt::Deposed)?;
-            match part? {
-                Part::Rows(rows) => self.responder.send(Response::Rows(rows)).await?,
-                Part::Last(answer) => return Ok((answer, turn)),
+            if !view.has_more() {
+                return Ok((part?, turn));
             }
+            self.responder.send(Response::Part(part?)).await?;
         }
     }
 }

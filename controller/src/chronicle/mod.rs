@@ -28,7 +28,7 @@ const PASS_SPAN_INTERVAL: Span = Span::millis(100);
 
 pub struct Chronicle {
     replica: Arc<Replica>,
-    /// The live records as last committed, to tell what a new record has changed.
+    /// The live records as last committed, to tell what a new record has changed. See [`is_worth_following`].
     jobs: FxHashMap<JobId, Followed>,
     node_names: HashMap<NodeId, String>,
     last_pass_span: Time,
@@ -72,12 +72,16 @@ impl Handler<Committed> for Chronicle {
     type Result = ();
 
     fn handle(&mut self, Committed { batch, waits, passes }: Committed, _: &mut Context<Chronicle>) {
+        let mut unfollowed = FxHashMap::default();
         for event in &batch.events {
             match event {
+                Event::Put(Record::Job(job)) if !is_worth_following(job) && !self.jobs.contains_key(&job.id) => {
+                    unfollowed.insert(job.id, job);
+                }
                 Event::Put(Record::Job(job)) => self.job_changed(job),
                 Event::Put(Record::Node(node)) => drop(self.node_names.insert(node.id, node.def.name.clone())),
                 Event::Remove(Key::Job(id)) => drop(self.jobs.remove(id)),
-                Event::Note(note) => self.note(note),
+                Event::Note(note) => self.note(note, &unfollowed),
                 _ => {}
             }
         }
@@ -94,7 +98,11 @@ impl Handler<Committed> for Chronicle {
 
 impl Chronicle {
     pub fn new(replica: Arc<Replica>, state: &State) -> Chronicle {
-        let jobs = state.all_jobs().map(|job| (job.id, Followed::new(job.clone()))).collect();
+        let jobs = state
+            .all_jobs()
+            .filter(|job| is_worth_following(job))
+            .map(|job| (job.id, Followed::new(job.clone())))
+            .collect();
         let node_names = state.all_nodes().map(|node| (node.id, node.def.name.clone())).collect();
         Chronicle { replica, jobs, node_names, last_pass_span: Time::EPOCH }
     }
@@ -126,13 +134,13 @@ impl Chronicle {
         self.jobs.get(&id).map(|followed| followed.job.clone()).or_else(filed)
     }
 
-    fn note(&self, note: &Note) {
+    fn note(&self, note: &Note, unfollowed: &FxHashMap<JobId, &Arc<Job>>) {
         let text = describe(&note.happening);
         let span = tracing::info_span!("note", trace_id = Empty, job = Empty, reservation = Empty, node = Empty);
         let parent = match &note.subject {
             Subject::Job(id) => {
                 span.record("job", id.0);
-                self.job(*id).as_deref().and_then(job::context)
+                unfollowed.get(id).map(|&job| job.clone()).or_else(|| self.job(*id)).as_deref().and_then(job::context)
             }
             Subject::Node(name) => {
                 span.record("node", name);
@@ -171,6 +179,11 @@ impl Chronicle {
         span("scheduling pass", &both.context, purged, scheduled).export();
         both.export();
     }
+}
+
+/// Without spans there is nothing to tell of a job that has only ever waited, and there may be a million of those.
+fn is_worth_following(job: &Job) -> bool {
+    job.attempts > 0 || !job.is_pending() || telemetry::exports_spans()
 }
 
 fn describe(happening: &Happening) -> String {

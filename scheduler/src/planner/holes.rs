@@ -37,7 +37,7 @@ impl Planner {
         let (mut cursor, mut failures, mut scanned, mut holes) = (None, 0, 0, self.holes(ledger));
         while failures < MAX_FAILED_TRIES && holes[0].cpus > 0 {
             let mut unscanned = self.queue.after(cursor).take(MAX_JOBS_SCANNED - scanned).inspect(|_| scanned += 1);
-            let fitting = unscanned.find(|(_, job)| holes[length_class(job.shortest)].covers(&job.least_on_a_node));
+            let fitting = unscanned.find(|(_, job)| job.may_fit(&holes[length_class(job.shortest_minutes)]));
             let Some((rank, _)) = fitting else { return };
             cursor = Some(rank);
             drop(unscanned);
@@ -87,6 +87,6 @@ impl Planner {
     }
 }
 
-fn length_class(length: Span) -> usize {
-    ((length.as_seconds() / 60).max(1).ilog2() as usize).min(LENGTHS - 1)
+fn length_class(minutes: u32) -> usize {
+    (minutes.max(1).ilog2() as usize).min(LENGTHS - 1)
 }

@@ -230,7 +230,7 @@ impl Planner {
             }
             // A plan only fills up, so a job that has been ruled out stays so.
             let (idle, from) = (planner.idle_cpus(ledger), hopeful.as_ref().map(|(rank, _)| *rank));
-            let later = planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| job.cpus <= idle);
+            let later = planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| u64::from(job.cpus) <= idle);
             let mut ranks = from.into_iter().chain(later.map(|(rank, _)| rank));
             hopeful = ranks.find_map(|rank| Some((rank, scene.any_start_now(&ledger.state.jobs[&rank.job])?)));
             hopeful.is_none()

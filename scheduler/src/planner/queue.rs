@@ -18,7 +18,7 @@ const BATCH: usize = 64;
 pub struct Rank {
     /// A reservation's jobs never wait behind outsiders.
     outsider: bool,
-    height: Reverse<u16>,
+    height: Reverse<u8>,
     tier: Reverse<u16>,
     priority: Reverse<u32>,
     submission: JobId,
@@ -33,9 +33,10 @@ pub struct Kind(u64);
 #[derive(Clone, Copy, PartialEq)]
 pub struct Outline {
     pub kind: Kind,
-    pub cpus: u64,
-    pub least_on_a_node: Resources,
-    pub shortest: Span,
+    pub cpus: u32,
+    cpus_on_a_node: i32,
+    memory_mb_on_a_node: i32,
+    pub shortest_minutes: u32,
 }
 
 #[derive(Default)]
@@ -49,7 +50,7 @@ impl Rank {
         let partitions = job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
         Rank {
             outsider: job.spec.reservations.is_empty(),
-            height: Reverse(state.standings.height(job)),
+            height: Reverse(state.standings.height(job).try_into().unwrap_or(u8::MAX)),
             tier: Reverse(partitions.map(|partition| partition.priority_tier).max().unwrap_or(0)),
             priority: Reverse(policy::priority(state, job)),
             submission: job.submission_id(),
@@ -72,12 +73,19 @@ impl Outline {
     fn of(state: &State, job: &Job) -> Outline {
         let spec = &job.spec;
         let (sizing, may_be_cut) = (Sizing::of(state, job), !spec.reservations.is_empty());
+        let (on_a_node, shortest) = (sizing.least_on_a_node(), spec.time_min.or(spec.time_limit));
+        let shortest = shortest.filter(|_| !may_be_cut).unwrap_or(Span::ZERO);
         Outline {
             kind: Kind::of(job),
-            cpus: sizing.least_totals().cpus,
-            least_on_a_node: sizing.least_on_a_node(),
-            shortest: spec.time_min.or(spec.time_limit).filter(|_| !may_be_cut).unwrap_or(Span::ZERO),
+            cpus: sizing.least_totals().cpus.try_into().unwrap_or(u32::MAX),
+            cpus_on_a_node: on_a_node.cpus,
+            memory_mb_on_a_node: on_a_node.memory_mb,
+            shortest_minutes: (shortest.as_seconds() / 60).try_into().unwrap_or(u32::MAX),
         }
+    }
+
+    pub fn may_fit(&self, room: &Resources) -> bool {
+        self.cpus_on_a_node <= room.cpus && self.memory_mb_on_a_node <= room.memory_mb
     }
 }
 

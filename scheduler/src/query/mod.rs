@@ -14,7 +14,7 @@ pub use selector::Selector;
 use std::sync::Arc;
 use std::vec;
 
-use berth_model::{Answer, Archive, Identity, Job, JobRow, NodeSet, Query, Refusal, Time};
+use berth_model::{Answer, Archive, Identity, Job, JobLine, NodeSet, Query, Refusal, Time};
 
 use crate::State;
 use crate::planner::Verdicts;
@@ -33,40 +33,40 @@ pub struct View {
     pub(crate) unlisted: Option<vec::IntoIter<Arc<Job>>>,
 }
 
-pub enum Part {
-    /// More will follow.
-    Rows(Vec<JobRow>),
-    Last(Answer),
-}
-
 impl View {
     /// The archive must hold everything that was decided before the view was taken.
-    ///
+    pub fn answer(&mut self, archive: &dyn Archive) -> Result<Answer, Refusal> {
+        self.next_part(archive, usize::MAX)
+    }
+
+    /// Whether [`View::next_part`] has more to give.
+    pub fn has_more(&self) -> bool {
+        self.unlisted.as_ref().is_some_and(|jobs| jobs.len() > 0)
+    }
+
     /// A listing of jobs comes in parts of `most` rows, so that it is never in memory as a whole.
-    pub fn next_part(&mut self, archive: &dyn Archive, most: usize) -> Result<Part, Refusal> {
-        let (Query::Jobs { with_steps, .. } | Query::History { with_steps, .. }) = self.query else {
-            return self.answer(archive).map(Part::Last);
-        };
+    pub fn next_part(&mut self, archive: &dyn Archive, most: usize) -> Result<Answer, Refusal> {
         let mut jobs = self.unlisted.take().map_or_else(|| self.listed_jobs(archive).map(Vec::into_iter), Ok)?;
-        let rows = self.rows(jobs.by_ref().take(most), archive, with_steps)?;
-        Ok(if self.unlisted.insert(jobs).len() == 0 { Part::Last(Answer::Jobs(rows)) } else { Part::Rows(rows) })
+        let part = self.answer_with(jobs.by_ref().take(most), archive);
+        self.unlisted = Some(jobs);
+        part
     }
 
     fn listed_jobs(&self, archive: &dyn Archive) -> Result<Vec<Arc<Job>>, Refusal> {
         match &self.query {
-            Query::Jobs { filter, .. } => Ok(self.live_jobs(filter)),
+            Query::Jobs { filter, .. } | Query::JobLines(filter) => Ok(self.live_jobs(filter)),
             Query::History { filter, window, .. } => self.past_and_live_jobs(filter, *window, archive),
             _ => Ok(Vec::new()),
         }
     }
 
-    /// All of the answer at once.
-    pub fn answer(&self, archive: &dyn Archive) -> Result<Answer, Refusal> {
+    fn answer_with(&self, jobs: impl Iterator<Item = Arc<Job>>, archive: &dyn Archive) -> Result<Answer, Refusal> {
         let explained = |explanation| Answer::Why(Box::new(explanation));
         match &self.query {
             Query::Jobs { with_steps, .. } | Query::History { with_steps, .. } => {
-                self.rows(self.listed_jobs(archive)?, archive, *with_steps).map(Answer::Jobs)
+                self.rows(jobs, archive, *with_steps).map(Answer::Jobs)
             }
+            Query::JobLines(_) => Ok(Answer::JobLines(jobs.map(|job| JobLine::of(&self.row(job))).collect())),
             Query::Await { job, until } => self.awaited(*job, *until, archive),
             Query::Payload(job) => self.payload(*job, archive),
             Query::Cluster => Ok(self.cluster()),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use berth_model::*;
-use berth_scheduler::Part;
 
 use crate::site::{Site, job, user};
 
@@ -63,10 +62,9 @@ fn a_listing_in_parts_is_the_whole_listing() {
     let ids: Vec<_> = (0..5).map(|_| site.submit(job("ada"))).collect();
     let query = Query::Jobs { filter: Box::default(), with_steps: false };
     let mut view = site.cluster.core.view(site.cluster.now(), user("ada"), query);
-    let parts = [(); 3].map(|()| match view.next_part(&site.cluster.store, 2).unwrap() {
-        Part::Rows(rows) => (rows.iter().map(|row| row.job.id).collect::<Vec<_>>(), false),
-        Part::Last(Answer::Jobs(rows)) => (rows.iter().map(|row| row.job.id).collect(), true),
-        Part::Last(other) => panic!("{other:?}"),
+    let parts = [(); 3].map(|()| {
+        let Ok(Answer::Jobs(rows)) = view.next_part(&site.cluster.store, 2) else { panic!() };
+        (rows.iter().map(|row| row.job.id).collect::<Vec<_>>(), !view.has_more())
     });
     assert_eq!(parts, [(ids[..2].to_vec(), false), (ids[2..4].to_vec(), false), (ids[4..].to_vec(), true)]);
 }

@@ -57,7 +57,7 @@ pub const LINES: Fields<Line> = Fields {
             nodes => text(nodes),
         }),
         sized("NTasks", 8, |it| it.step.as_ref().map_or(BLANK, |it| number(it.step.tasks))),
-        sized("Partition", 10, |it| it.of_job(|job| Value::Text(facts::partition(job)))),
+        sized("Partition", 10, |it| it.of_job(|job| Value::Text(job.shown_partition()))),
         sized("Planned Reserved", 10, |it| it.of_job(|job| Value::Span(facts::waited(job)))),
         sized("Priority", 10, |it| it.of_job(|_| number(it.row.priority))),
         sized("QOS", 10, |it| it.of_job(|job| listed(&job.spec.qos))),
@@ -70,7 +70,7 @@ pub const LINES: Fields<Line> = Fields {
         sized("Restarts", 8, |it| it.of_job(|job| number(job.restarts))),
         sized("Start", 19, |it| {
             let never = if it.ended().is_some() { Value::Unset("None") } else { UNKNOWN };
-            it.step_start().or(facts::started(it.job())).map_or(never, Value::Time)
+            it.step_start().or(it.job().started()).map_or(never, Value::Time)
         }),
         sized("State", 10, |it| match (&it.step, it.job().end.as_deref()) {
             (Some(step), _) => text(step.state().into()),
@@ -137,7 +137,7 @@ impl Line {
     }
 
     fn ended(&self) -> Option<Time> {
-        self.step.as_ref().map_or(facts::ended(self.job()), StepRow::ended)
+        self.step.as_ref().map_or(self.job().ended(), StepRow::ended)
     }
 
     fn elapsed(&self) -> Span {

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::rc::Rc;
 
 use berth_model::text::{TextError, TextResult, comma_list, time};
-use berth_model::{Job, JobFilter, JobRow, JobState, Query, Span, Time, Window};
+use berth_model::{Answer, Job, JobFilter, JobRow, JobState, Query, Span, Time, Window};
 use berth_protocol::now;
 use itertools::Itertools;
 
@@ -162,14 +162,15 @@ fn main(args: Vec<OsString>) -> Outcome {
         return Output::with(|out| json::write_list(out, "jobs", rows.map(record)));
     }
 
-    let add = |sheet: &mut Sheet<_>, row: JobRow| {
-        if sacct.shows(&row.job, window) {
+    let add = |sheet: &mut Sheet<_>, part| {
+        let Answer::Jobs(rows) = part else { return };
+        for row in rows.into_iter().filter(|row| sacct.shows(&row.job, window)) {
             sheet.begin_group(place(&row.job));
             let mut write = |row| sacct.lines(row, &cluster_name).iter().for_each(|line| sheet.add(table.line(line)));
             if sacct.each_task { job_facts::each_task(&row).for_each(write) } else { write(row) }
         }
     };
-    let sheet = client.fold_rows(query, add).map_err(refused)?;
+    let sheet = client.fold_parts(query, add).map_err(refused)?;
     Output::with(|out| {
         if !sacct.no_header {
             table.write_header(out)?;
@@ -219,7 +220,7 @@ impl Sacct {
     }
 
     fn shows(&self, job: &Job, window: Window) -> bool {
-        let (started, ended) = (job_facts::started(job), job_facts::ended(job));
+        let (started, ended) = (job.started(), job.ended());
         let lasted = |from: Time, to: Option<Time>| Window::new(from, to.unwrap_or(Time::NEVER)).overlaps(window);
         let was_in = |&state: &JobState| match state {
             _ if self.start.is_none() => fields::state(job) == Some(state),

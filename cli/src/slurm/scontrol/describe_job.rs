@@ -75,7 +75,7 @@ fn placement(row: &JobRow) -> Vec<String> {
     let planned = row.planned.as_ref().filter(|planned| !planned.nodes.is_empty());
     let planned = planned.map(|planned| format!(" SchedNodeList={}", planned.nodes));
     let mut lines = vec![
-        format!("Partition={} AllocNode:Sid={}:0", facts::partition(job), job.spec.submit_host),
+        format!("Partition={} AllocNode:Sid={}:0", job.shown_partition(), job.spec.submit_host),
         format!("ReqNodeList={required} ExcNodeList={excluded}"),
         format!("NodeList={}{}", row.nodes, planned.unwrap_or_default()),
     ];
@@ -147,7 +147,7 @@ pub fn step(it: &StepRow) -> Vec<String> {
     let (started, limit) = (clock::show(step.started), time::duration(it.row.time_limit));
     vec![
         format!("StepId={} UserId={} StartTime={started} TimeLimit={limit}", it.id(), job.owner.uid),
-        format!("State={} Partition={} NodeList={}", it.state(), facts::partition(job), step.nodes),
+        format!("State={} Partition={} NodeList={}", it.state(), job.shown_partition(), step.nodes),
         format!("Nodes={} CPUs={} Tasks={} Name={}", step.totals.nodes, step.totals.cpus, step.tasks, step.name),
         format!("TRES={}", step.totals),
     ]

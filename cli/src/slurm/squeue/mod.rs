@@ -6,11 +6,12 @@ use std::ffi::OsString;
 use std::rc::Rc;
 
 use berth_model::text::TextResult;
-use berth_model::{JobFilter, JobRow, JobState, Query, Refusal};
+use berth_model::{Answer, JobFilter, JobState, Query, Refusal};
 use berth_protocol::Client;
 use itertools::Itertools;
 use strum::IntoEnumIterator;
 
+use self::fields::Entry;
 use super::console::{Failure, Outcome, Output};
 use super::job_facts::{self, StepRow};
 use super::listing::{self, Listing};
@@ -102,12 +103,12 @@ fn main(args: Vec<OsString>) -> Outcome {
     }
     let (format, order) = squeue.default_layout();
     let order = squeue.listing.sort.as_deref().unwrap_or(order);
-    let fetch_rows = |client: &mut Client| squeue.fetch(client, Vec::push);
+    let fetch_rows = |client: &mut Client| squeue.fetch(client, true, Vec::push);
     if squeue.steps {
         squeue.listing.run(refused, fetch_rows, |out, rows| squeue.print_steps(out, rows))
     } else if squeue.listing.json {
         let print = |out: &mut Output, rows| {
-            json::write_list(out, "jobs", fields::JOBS.sort(rows, order)?.iter().map(json::job))
+            json::write_list(out, "jobs", fields::JOBS.sort(rows, order)?.iter().map(|it| json::job(it.row())))
         };
         squeue.listing.run(refused, fetch_rows, print)
     } else {
@@ -124,7 +125,12 @@ impl Squeue {
         self.selection.add_jobs(list)
     }
 
-    fn fetch<T: Default>(&self, client: &mut Client, mut add: impl FnMut(&mut T, JobRow)) -> Result<T, Refusal> {
+    fn fetch<T: Default>(
+        &self,
+        client: &mut Client,
+        with_rows: bool,
+        mut add: impl FnMut(&mut T, Entry),
+    ) -> Result<T, Refusal> {
         let states = match &self.selection.states {
             Some(states) => states.clone(),
             None if self.start => vec![JobState::Pending],
@@ -132,10 +138,18 @@ impl Squeue {
         };
         let filter = Box::new(JobFilter { states: states.clone(), ..self.selection.filter.clone() });
         let mut found = false;
-        let rows = client.fold_rows(Query::Jobs { filter, with_steps: self.steps }, |rows, row| {
-            if states.contains(&row.state) {
-                found = true;
-                add(rows, row);
+        let query = if with_rows { Query::Jobs { filter, with_steps: self.steps } } else { Query::JobLines(filter) };
+        let rows = client.fold_parts(query, |entries, part| {
+            let mut take = |entry: Entry| {
+                if states.contains(&entry.line.state) {
+                    found = true;
+                    add(entries, entry);
+                }
+            };
+            match part {
+                Answer::Jobs(rows) => rows.into_iter().for_each(|row| take(row.into())),
+                Answer::JobLines(lines) => lines.into_iter().for_each(|line| take(line.into())),
+                _ => {}
             }
         })?;
         if let (false, [job]) = (found, &self.selection.filter.jobs[..])
@@ -157,15 +171,16 @@ impl Squeue {
     }
 
     /// Each row becomes a line as it arrives, while the leader works out the next.
-    fn list_jobs(&self, format: &str, order: &Order<JobRow>) -> Outcome {
+    fn list_jobs(&self, format: &str, order: &Order<Entry>) -> Outcome {
         let mut table = self.listing.table(&fields::JOBS, format)?;
-        let mut add = |sheet: &mut Sheet<SortKey>, row: JobRow| {
-            if sheet.last_key().is_none_or(|key| !order.has_key(&row, key)) {
-                sheet.begin_group(order.key(&row));
+        let with_rows = self.each_task || table.fields().chain(order.fields()).any(fields::needs_row);
+        let mut add = |sheet: &mut Sheet<SortKey>, entry: Entry| {
+            if sheet.last_key().is_none_or(|key| !order.has_key(&entry, key)) {
+                sheet.begin_group(order.key(&entry));
             }
             match self.each_task {
-                true => job_facts::each_task(&row).for_each(|task| sheet.add(table.line(&task))),
-                false => sheet.add(table.line(&row)),
+                true => job_facts::each_task(entry.row()).for_each(|task| sheet.add(table.line(&task.into()))),
+                false => sheet.add(table.line(&entry)),
             }
         };
         let print = |out: &mut Output, sheet: Sheet<SortKey>| {
@@ -174,12 +189,12 @@ impl Squeue {
             }
             sheet.write_sorted(out, |left, right| order.compare(left, right))
         };
-        self.listing.run(refused, |client| self.fetch(client, &mut add), print)
+        self.listing.run(refused, |client| self.fetch(client, with_rows, &mut add), print)
     }
 
-    fn print_steps(&self, out: &mut Output, rows: Vec<JobRow>) -> Outcome {
+    fn print_steps(&self, out: &mut Output, entries: Vec<Entry>) -> Outcome {
         let mut table = self.listing.table(&fields::STEPS, "%.15i %.8j %.9P %.8u %.9M %N")?;
-        let rows = rows.into_iter().map(Rc::new).collect_vec();
+        let rows = entries.iter().map(|entry| Rc::new(entry.row().clone())).collect_vec();
         let steps = rows.iter().flat_map(StepRow::all_of).filter(|it| self.selection.runs(it)).collect();
         let steps = fields::STEPS.sort(steps, self.listing.sort.as_deref().unwrap_or("P,i"))?;
         if self.listing.json {
