@@ -92,6 +92,8 @@ fn job_cannot_read_keys_or_reach_anothers_job() {
         assert_mentions(&ada.fails(&format!("srun cat {file}")), &[file]);
     }
     assert_mentions(&ada.fails("srun ls \"$CLUSTER\"/spool/n1/sockets"), &["Permission denied"]);
+    // The owner's step leaves a connection between the agents, which the next caller takes over.
+    bob.ok(&format!("srun --jobid={bobs} --overlap true"));
     assert_mentions(&ada.fails(&format!("srun --jobid={bobs} --overlap true")), &["another user"]);
 }
 

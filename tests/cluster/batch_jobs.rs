@@ -202,7 +202,7 @@ fn job_of_a_silent_node_runs_elsewhere_and_its_old_attempt_is_killed() {
 /// A power cut leaves the start marker, which was synced, and perhaps nothing of its content.
 #[test]
 fn rebooted_host_reports_its_job_lost_and_does_not_run_it_again() {
-    let cluster = small("--nodes 1");
+    let cluster = small("--nodes 1 --set Epilog=/bin/false");
     let job =
         cluster.submit("--no-requeue --wrap 'echo ran >>runs; echo $PPID >supervisor; echo $$ >pid; exec sleep 100'");
     let processes = [pid_in(&cluster, "supervisor"), pid_in(&cluster, "pid")];
@@ -212,4 +212,6 @@ fn rebooted_host_reports_its_job_lost_and_does_not_run_it_again() {
     cluster.restart();
     cluster.wait_for_job(&job, "%T", "NODE_FAIL");
     assert_eq!(cluster.ok("cat runs"), "ran");
+    // An epilog would have drained it.
+    cluster.wait_for("sinfo -h -o %T", "idle");
 }

@@ -243,6 +243,16 @@ fn step_loses_no_byte_when_the_leader_and_every_agent_restart() {
 }
 
 #[test]
+fn step_starts_when_the_connection_that_was_kept_for_it_has_died() {
+    let cluster = small("--nodes 1");
+    cluster.ok("salloc --no-shell");
+    assert_eq!(cluster.ok("for n in 1 2 3; do srun --jobid=1 echo $n; done"), "1\n2\n3");
+    cluster.kill("n1");
+    cluster.restart();
+    assert_eq!(cluster.ok("srun --jobid=1 echo 4"), "4");
+}
+
+#[test]
 fn step_crosses_network_namespaces() {
     needs_root!();
     let cluster = Cluster::unstarted();
