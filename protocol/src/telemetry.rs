@@ -12,6 +12,7 @@ use opentelemetry::{
     InstrumentationScope,
     trace::{Event, Link, SpanId, SpanKind, Status, TracerProvider},
 };
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
@@ -101,7 +102,12 @@ fn wants_export() -> bool {
 }
 
 fn start_export(service: &'static str, instance: &str) -> anyhow::Result<SdkTracerProvider> {
-    let exporter = opentelemetry_otlp::SpanExporter::builder().build().context("cannot follow the OTEL_* variables")?;
+    let mut exporter = opentelemetry_otlp::SpanExporter::builder().with_http();
+    // The standard's default. The library's is JSON, which is dearer, and which not every collector takes.
+    if variable("OTEL_EXPORTER_OTLP_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")).is_none() {
+        exporter = exporter.with_protocol(Protocol::HttpBinary);
+    }
+    let exporter = exporter.build().context("cannot follow the OTEL_* variables")?;
     let mut batching = BatchConfigBuilder::default();
     if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         batching = batching.with_max_queue_size(QUEUED_SPANS);
