@@ -1,6 +1,6 @@
 //! Start-up and shutdown.
 
-use std::{io, sync::Arc, thread::available_parallelism};
+use std::{io, sync::Arc, thread::available_parallelism, time::Duration};
 
 use actix::{Arbiter, System};
 use anyhow::Context;
@@ -14,6 +14,8 @@ use tokio::{
     net::TcpListener,
     runtime::{self, Runtime},
     signal::unix::{SignalKind, signal},
+    task::spawn_blocking,
+    time::timeout,
 };
 
 use crate::{
@@ -26,6 +28,7 @@ use crate::{
     tenure::{self, Threads},
 };
 
+const SEAL_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_NETWORK_THREADS: usize = 8;
 
 pub fn run(options: DaemonOptions) -> anyhow::Result<()> {
@@ -83,6 +86,10 @@ async fn serve(options: DaemonOptions, threads: Threads, raft_runtime: runtime::
     tracing::info!("stopping");
     replica.raft.runtime_config().elect(false);
     replica.step_aside().await;
-    replica.flush_state().await;
-    Ok(replica.raft.shutdown().await?)
+    replica.raft.shutdown().await?;
+    let sealing = timeout(SEAL_TIMEOUT, spawn_blocking(move || replica.store.seal())).await;
+    if !matches!(sealing, Ok(Ok(Ok(())))) {
+        tracing::warn!("the next start will replay the log, as the state could not be flushed: {sealing:?}");
+    }
+    Ok(())
 }

@@ -24,22 +24,17 @@ mod restore;
 mod submit_hook;
 mod tenure;
 
-use std::process::ExitCode;
-
 use clap::Parser;
 
 use crate::options::{Invocation, Subcommand};
 
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     let outcome = match Invocation::parse() {
         Invocation { subcommand: Some(Subcommand::Restore(options)), .. } => restore::run(options),
         Invocation { daemon, .. } => daemon::run(daemon.expect("clap requires these without a subcommand")),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("berth-controller: error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let failed = outcome.inspect_err(|error| eprintln!("berth-controller: error: {error:#}")).is_err();
+    // SAFETY: it only ends the process. An ordinary exit would destroy RocksDB's static locks under its running
+    // threads, which then abort. Nothing is left in a buffer: all output ends with a newline.
+    unsafe { nix::libc::_exit(failed.into()) }
 }

@@ -25,7 +25,6 @@ const ELECTION_MIN_MILLIS: u64 = 250;
 pub const QUORUM_SILENCE: Duration = Duration::from_millis(1500);
 /// Time for one member to win before the next tries, so that they do not split the vote.
 const CAMPAIGN_STAGGER: Duration = Duration::from_millis(150);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One leadership. A write that names it is refused under any other.
@@ -163,14 +162,6 @@ impl Replica {
         tokio::time::sleep(Duration::from_millis(ELECTION_MAX_MILLIS) + CAMPAIGN_STAGGER * ahead as u32).await;
         if self.raft_metrics().vote == leader && self.raft.runtime_config().is_elect_enabled() {
             self.raft.trigger().elect(true).await.ok();
-        }
-    }
-
-    /// Spares the next start the replay of the log.
-    pub async fn flush_state(&self) {
-        let applied = self.raft_metrics().last_applied;
-        if self.raft.trigger().snapshot().await.is_ok() {
-            self.raft.wait(Some(FLUSH_TIMEOUT)).metrics(|now| now.snapshot >= applied, "a snapshot").await.ok();
         }
     }
 

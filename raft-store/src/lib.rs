@@ -7,6 +7,7 @@
 //! | `label` | The format version, this member's Raft id, and which `state-*` is in use |
 //! | `log/` | The Raft log and the vote. The only thing that a commit syncs |
 //! | `log-synced` | How far the log is known to have been synced |
+//! | `seal` | What the state machine was at the last orderly stop |
 //! | `state-*/` | The state machine: live records, payloads and history. Others are snapshots in transit |
 //!
 //! The state machine has no write-ahead log of its own. After a crash it is back at its last flush, and the Raft log

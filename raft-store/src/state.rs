@@ -216,6 +216,11 @@ impl Reading<'_> {
         self.for_each(Family::Live, keys::FIRST_RECORD.., |key, value| decode(key, value).map(&mut visit))
     }
 
+    /// RocksDB compares the checksum of each block that it reads.
+    pub fn check_sums(&self) -> Result<()> {
+        self.for_each(Family::Live, .., |_, _| Ok(()))
+    }
+
     /// Fails unless all that a leader would load can be decoded.
     pub fn verify(&self) -> Result<()> {
         self.meta()?;

@@ -1,7 +1,7 @@
 //! Opening a data directory, and reading its applied state.
 
 use std::{
-    io,
+    fs, io,
     path::Path,
     sync::{Arc, RwLock},
 };
@@ -16,6 +16,8 @@ use crate::{
     keys,
     state::{Family, State},
 };
+
+const SEAL: &str = "seal";
 
 /// Reads what this replica has applied. Clones are cheap. All methods may wait for the disk.
 #[derive(Clone)]
@@ -55,12 +57,24 @@ impl Store {
                 (id, state)
             }
         };
-        state.read().verify()?;
+        if fs::read_to_string(directory.join(SEAL)).is_ok_and(|seal| seal == seal_of(&state)) {
+            state.read().check_sums()?;
+        } else {
+            state.read().verify()?;
+        }
         directory.remove_states_except(&state.dir)?;
         let store =
             Store(Arc::new(Shared { id, state: RwLock::new(Arc::new(state)), directory, keepers: Arc::default() }));
         let machine = StateMachine::new(store.clone())?;
         Ok((store, log, machine))
+    }
+
+    /// For the end of a run. It spares the next start the replay of the log, and the decoding of every record: each was
+    /// either decoded or encoded in this run, so while the seal fits, their checksums prove as much.
+    pub fn seal(&self) -> Result<()> {
+        let state = self.state();
+        state.flush()?;
+        Ok(fs::write(self.0.directory.join(SEAL), seal_of(&state))?)
     }
 
     pub fn id(&self) -> MemberId {
@@ -132,6 +146,12 @@ impl Store {
         old.dir.retire();
         Ok(())
     }
+}
+
+/// Any write, another snapshot or another release changes it.
+fn seal_of(state: &State) -> String {
+    let name = state.dir.path.file_name().unwrap_or_default().display();
+    format!("release {}\nstate {name}\nsequence {}\n", env!("CARGO_PKG_VERSION"), state.db.latest_sequence_number())
 }
 
 impl Archive for Store {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -166,7 +166,11 @@ impl Cluster {
     pub fn stop(&mut self, name: &str, signal: Signal) {
         self.signal(name, signal);
         if let Some(mut daemon) = self.host_mut(name).daemon.take() {
-            wait_until(|| daemon.try_wait().unwrap()).unwrap_or_else(|| panic!("{name} outlasted {signal}"));
+            let status =
+                wait_until(|| daemon.try_wait().unwrap()).unwrap_or_else(|| panic!("{name} outlasted {signal}"));
+            if status.signal().is_some_and(|fatal| fatal != signal as i32) && !self.host(name).may_stop {
+                self.crashes.push(Breach::Crash.by(format!("{name} ended with {status} when it was sent {signal}")));
+            }
         }
     }
 

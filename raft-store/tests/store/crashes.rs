@@ -101,7 +101,9 @@ async fn damage_inside_the_log_stops_every_start() {
 
 #[tokio::test]
 async fn a_record_that_cannot_be_decoded_stops_the_start_and_says_how_to_rejoin() {
-    let dir = Replica::founded().await.close();
+    let replica = Replica::founded().await;
+    replica.store.seal().unwrap();
+    let dir = Replica::open(replica.close()).await.close();
     let state = &state_dirs(dir.path())[0];
     let db = rocksdb::DB::open_cf(&rocksdb::Options::default(), state, ["payloads", "history"]).unwrap();
     db.put(b"j\0\0\0\0\0\0\0\x07", b"\x03junk").unwrap();
