@@ -30,8 +30,8 @@ chaos: setup ## Inject faults into a working cluster, and check its history (SEE
 sabotage: setup ## Break safeguards in a scratch copy, and check that the tests notice (as root)
 	tests/chaos/sabotage/run $(ARGS)
 
-endurance: setup ## Measure a follower's catching up, and the disk's growth, for half an hour
-	cargo test --locked --release --test chaos -- --ignored --test-threads 1
+endurance: release ## Test a follower's catching up, and ten minutes of full load
+	CHAOS_PROGRAMS=$(RELEASE) cargo test --locked --test chaos -- --ignored --test-threads 1
 
 lint: setup ## Check the format, and run the linters on Rust, shell, Python and the chart
 	@scripts/setup lint
