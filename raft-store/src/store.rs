@@ -1,9 +1,10 @@
 //! Opening a data directory, and reading its applied state.
 
 use std::{
-    fs, io,
+    fs, io, mem,
     path::Path,
-    sync::{Arc, RwLock},
+    sync::{Arc, RwLock, mpsc},
+    thread,
 };
 
 use berth_model::{Archive, ArchiveResult, Job, JobId, Lineage, Note, Payload, Record, Step, Subject, Time};
@@ -18,6 +19,8 @@ use crate::{
 };
 
 const SEAL: &str = "seal";
+const RECORDS_A_CHUNK: usize = 256;
+const CHUNKS_AHEAD: usize = 4;
 
 /// Reads what this replica has applied. Clones are cheap. All methods may wait for the disk.
 #[derive(Clone)]
@@ -93,9 +96,24 @@ impl Store {
         Ok(records)
     }
 
-    /// The same, one at a time.
+    /// The same, one at a time. Another thread decodes them meanwhile, as a takeover waits for this.
     pub fn for_each_record(&self, visit: impl FnMut(Record)) -> Result<()> {
-        self.state().read().for_each_record(visit)
+        let (decoded, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
+        thread::scope(|scope| {
+            let decoder = scope.spawn(move || {
+                let mut chunk = Vec::new();
+                self.state().read().for_each_record(|record| {
+                    chunk.push(record);
+                    if chunk.len() == RECORDS_A_CHUNK {
+                        decoded.send(mem::take(&mut chunk)).ok();
+                    }
+                })?;
+                decoded.send(chunk).ok();
+                Ok(())
+            });
+            chunks.into_iter().flatten().for_each(visit);
+            decoder.join().expect("a panic ends the process")
+        })
     }
 
     /// Reads the whole state, history included.
@@ -142,7 +160,7 @@ impl Store {
     /// The old state's files go when its last reader is done.
     pub(crate) fn replace_state(&self, state: State) -> Result<()> {
         self.0.directory.write_label(self.0.id, &state.dir)?;
-        let old = std::mem::replace(&mut *self.0.state.write().expect("nothing panics under this lock"), state.into());
+        let old = mem::replace(&mut *self.0.state.write().expect("nothing panics under this lock"), state.into());
         old.dir.retire();
         Ok(())
     }
