@@ -110,8 +110,8 @@ impl<'a> Nemesis<'a> {
             let has_worked = self.workload.acknowledged() >= work_due || now() > next + LONGEST_LULL;
             if (self.faults.len() as u64) < count && next <= now() && has_worked && self.try_one() {
                 // Bursts, and lulls in which work gets done however slow the machine is.
-                next = now() + Span::millis(self.rng.i64(0..800));
-                work_due = if self.rng.bool() { 0 } else { self.workload.acknowledged() + WRITES_IN_A_LULL };
+                next = now() + Span::millis(self.rng.i64(0..500));
+                work_due = if self.rng.u8(..5) < 3 { 0 } else { self.workload.acknowledged() + WRITES_IN_A_LULL };
             }
             thread::sleep(TICK);
         }
