@@ -17,7 +17,7 @@ use tokio::{
 use tracing::{Instrument, field::Empty};
 
 use super::quota::Allowance;
-use crate::{leader::Sight, replica::Replica, tenure::Tenure};
+use crate::{chronicle::new_trace, leader::Sight, replica::Replica, tenure::Tenure};
 
 const ROWS_PER_PART: usize = 1024;
 /// A response that the command has not read for this long is given up.
@@ -84,8 +84,7 @@ impl Exchange {
         let span = tracing::info_span!("raft commit", trace_id = Empty, user = self.caller.user);
         let own = trace::continue_in(&span, callers);
         // A job has a trace id even if nothing is exported today.
-        let trace =
-            callers.or(own).unwrap_or(TraceContext { trace_id: id.0.into_bytes(), span_id: [0; 8], sampled: true });
+        let trace = callers.or(own).unwrap_or(new_trace(id.0.into_bytes()));
         let request = Request { id, caller: self.caller.clone(), trace: Some(trace), command };
         let reply = self.tenure.leader.execute(request, self.bytes).instrument(span).await.ok_or(Halt::Deposed)??;
         self.responder.send(Response::Reply(reply)).await
