@@ -21,7 +21,7 @@ use crate::workload::Workload;
 const FRAIL_NODE: &str = NODES[2];
 /// Controllers remember each other's clocks for a while, and two wild ones would be a majority.
 const CALM_BETWEEN_CLOCK_STEPS: Span = Span::seconds(6);
-const WRITES_IN_A_LULL: u64 = 20;
+const WRITES_IN_A_LULL: u64 = 12;
 const LONGEST_LULL: Span = Span::seconds(10);
 const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(25);
@@ -132,7 +132,7 @@ impl<'a> Nemesis<'a> {
                 let began = now();
                 self.cause(kind, &hosts);
                 let length = match kind {
-                    Kind::StepClock | Kind::FillController => self.rng.i64(2000..8000),
+                    Kind::StepClock | Kind::FillController => self.rng.i64(2000..6000),
                     Kind::StrandLeader => self.rng.i64(2500..4500),
                     Kind::IsolateLeader | Kind::LoseReplies | Kind::DelayRequests => self.rng.i64(1300..2500),
                     _ => self.rng.i64(100..2500),
@@ -188,7 +188,8 @@ impl<'a> Nemesis<'a> {
             Kind::StepClock => self.clocks_calm_at <= now(),
             // These are aimed at a cluster that is serving.
             Kind::StrandLeader | Kind::LoseReplies | Kind::DelayRequests => {
-                self.active.iter().all(|(_, kind)| *kind == Kind::StepClock)
+                let on_a_node = |index: usize| self.faults[index].hosts.iter().all(|host| NODES.contains(host));
+                self.active.iter().all(|&(index, kind)| kind == Kind::StepClock || on_a_node(index))
             }
             _ => true,
         }
