@@ -1,8 +1,8 @@
 //! Times as the user reads and types them: in their own zone, and in the form that `SLURM_TIME_FORMAT` asks for.
 
-use std::env;
 use std::fmt::{self, Display};
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use berth_model::text::{TextResult, time};
 use berth_model::{Time, TimeSpec};
@@ -11,7 +11,11 @@ use jiff::fmt::strtime::{BrokenDownTime, Config};
 use jiff::tz::TimeZone;
 
 /// Loaded on first use, which most calls of `sbatch` never reach.
-pub static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+pub static ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
+    // To find the zone's name, which is not needed here, the library would list the whole zone database.
+    let file = env::var_os("TZ").is_none().then(|| fs::read("/etc/localtime").ok()).flatten();
+    file.and_then(|bytes| TimeZone::tzif("localtime", &bytes).ok()).unwrap_or_else(TimeZone::system)
+});
 
 static FORMAT: LazyLock<Option<String>> =
     LazyLock::new(|| env::var("SLURM_TIME_FORMAT").ok().filter(|format| format == "relative" || format.contains('%')));
