@@ -167,17 +167,25 @@ impl Bench {
     }
 
     fn fresh_plan(&mut self) {
-        println!("a new leader loads and indexes the state in {:.2?}", timed(|| self.cluster.change_leader()));
+        println!(
+            "a new leader loads the state, hears from the agents and runs its first purge pass in {:.2?}",
+            timed(|| {
+                self.cluster.change_leader();
+                self.cluster.core.purge(self.cluster.now());
+            })
+        );
         let (mut slices, mut planned_after) = (Vec::new(), None);
         while self.cluster.core.next_deadline() <= Some(self.cluster.now()) {
             slices.push(timed(|| self.cluster.core.schedule(self.cluster.now())));
-            planned_after = planned_after
-                .or_else(|| (self.cluster.core.gauges().jobs_planned > 0).then(|| slices.iter().sum::<Duration>()));
+            // Taking the gauges goes through all nodes, and would empty the processor's cache before every slice.
+            if planned_after.is_none() && slices.len() % 32 == 0 && self.cluster.core.gauges().jobs_planned > 0 {
+                planned_after = Some(slices.iter().sum::<Duration>());
+            }
         }
         println!(
             "fresh starts for the first {} jobs in {:.2?}",
             self.cluster.core.gauges().jobs_planned,
-            planned_after.unwrap_or_default()
+            planned_after.unwrap_or_else(|| slices.iter().sum())
         );
         println!("the whole queue in {:.2?}", slices.iter().sum::<Duration>());
         summarize("a slice of it, during which requests wait", slices);

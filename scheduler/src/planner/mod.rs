@@ -4,6 +4,7 @@
 //! short queue that is the whole plan. For a long one, the standing plan goes on deciding about arrivals and freed
 //! nodes, while a draft of the next one is worked out in slices between other inputs.
 
+mod exhaustive;
 mod holes;
 mod plan;
 mod queue;
@@ -53,6 +54,8 @@ pub struct Planner {
     sharing: sharing::Sharing,
     standing: Plan,
     draft: Option<Plan>,
+    /// How far an exhaustive planner had to go the last time.
+    begun: Option<Plan>,
     /// Since the last pass: whether a planned start may have moved, and what came free or joined the queue.
     changed: bool,
     freed_nodes: NodeSet,
@@ -87,7 +90,7 @@ impl Planner {
         self.reorder(ledger);
         let news = self.changed || !self.arrivals.is_empty();
 
-        if self.exhaustive && (mem::take(&mut self.changed) | !mem::take(&mut self.arrivals).is_empty()) {
+        if self.exhaustive && (self.changed || !self.arrivals.is_empty()) {
             self.start_all_that_can(ledger);
         }
         let due = self.standing.take_due(ledger.now);
@@ -217,24 +220,6 @@ impl Planner {
 
     fn idle_cpus(&self, ledger: &Ledger) -> u64 {
         ledger.state.inventory().all_cpus.saturating_sub(self.busy_cpus)
-    }
-
-    /// Plans afresh, but only for as long as some job further on could still start now.
-    fn start_all_that_can(&mut self, ledger: &mut Ledger) {
-        let (mut plan, mut hopeful) = (Plan::new(self.running.clone(), ledger.now), None::<(Rank, Placement)>);
-        self.advance(ledger, &mut plan, |planner, ledger, plan| {
-            let scene = planner.scene(ledger, &plan.bookings);
-            hopeful.take_if(|(rank, _)| Some(*rank) <= plan.cursor);
-            if hopeful.as_ref().is_some_and(|(_, placement)| scene.has_room_for(placement)) {
-                return false;
-            }
-            // A plan only fills up, so a job that has been ruled out stays so.
-            let (idle, from) = (planner.idle_cpus(ledger), hopeful.as_ref().map(|(rank, _)| *rank));
-            let later = planner.queue.after(from.or(plan.cursor)).filter(|(_, job)| u64::from(job.cpus) <= idle);
-            let mut ranks = from.into_iter().chain(later.map(|(rank, _)| rank));
-            hopeful = ranks.find_map(|rank| Some((rank, scene.any_start_now(&ledger.state.jobs[&rank.job])?)));
-            hopeful.is_none()
-        });
     }
 
     /// Works on the draft for one slice. It takes over once it has all its planned starts, and then goes on through the

@@ -14,6 +14,8 @@ use crate::timeline::Bookings;
 
 /// What placing a job costs beyond the nodes that it looks at, in the same unit.
 const WORK_PER_JOB: u64 = 100;
+/// Where all jobs differ, remembering their kinds gains nothing.
+const MAX_FLOORS: usize = 50_000;
 
 /// A queued job that is not here waits for [`Reason::Priority`], with no planned start.
 pub type Verdicts = FxHashMap<JobId, Verdict>;
@@ -156,6 +158,7 @@ impl Planner {
                 // A job that waits for a magnet says nothing about where the next could start.
                 if let Some(kind) =
                     kind.filter(|_| placement.as_ref().is_none_or(|placement| placement.waits_until.is_none()))
+                    && (floor.is_some() || plan.floors.len() < MAX_FLOORS)
                 {
                     let behind = if reason == Reason::Resources { Reason::Priority } else { reason };
                     plan.floors.insert(kind, (placement.as_ref().map_or(Time::NEVER, Placement::start), behind));

@@ -154,6 +154,6 @@ impl Planner {
     }
 
     fn each_plan(&mut self, in_use: Option<&mut Plan>, visit: impl FnMut(&mut Plan)) {
-        [&mut self.standing].into_iter().chain(&mut self.draft).chain(in_use).for_each(visit);
+        [&mut self.standing].into_iter().chain(&mut self.draft).chain(&mut self.begun).chain(in_use).for_each(visit);
     }
 }

@@ -1,9 +1,9 @@
 //! What jobs use of each lane.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use berth_model::{ReservationId, Resources, Window};
+use ecow::EcoVec;
 
 use super::Lane;
 use super::bounds::Bounds;
@@ -21,17 +21,17 @@ pub struct Booking {
 /// A clone shares the lanes that neither copy changes, so a plan starts cheaply from the running jobs.
 #[derive(Clone, Default)]
 pub struct Bookings {
-    lanes: Vec<Option<Arc<Usage>>>,
+    lanes: Vec<Usage>,
     pub bounds: RefCell<Bounds>,
 }
 
 #[derive(Clone, Default)]
 pub struct Usage {
     pub total: Profile,
-    within: Vec<(ReservationId, Profile)>,
+    within: EcoVec<(ReservationId, Profile)>,
 }
 
-static UNUSED: Usage = Usage { total: Profile::EMPTY, within: Vec::new() };
+static UNUSED: Usage = Usage { total: Profile::EMPTY, within: EcoVec::new() };
 
 impl Bookings {
     pub fn add(&mut self, booking: &Booking) {
@@ -45,21 +45,21 @@ impl Bookings {
 
     #[inline]
     pub fn usage(&self, lane: Lane) -> &Usage {
-        self.lanes.get(lane.0).and_then(Option::as_deref).unwrap_or(&UNUSED)
+        self.lanes.get(lane.0).unwrap_or(&UNUSED)
     }
 
     fn change(&mut self, lane: Lane, booking: &Booking, amount: Resources) {
         if self.lanes.len() <= lane.0 {
-            self.lanes.resize(lane.0 + 1, None);
+            self.lanes.resize(lane.0 + 1, Usage::default());
         }
-        let usage = Arc::make_mut(self.lanes[lane.0].get_or_insert_default());
+        let usage = &mut self.lanes[lane.0];
         usage.total.add(booking.window, amount);
         if let Some(reservation) = booking.within {
             let position = usage.within.iter().position(|(id, _)| *id == reservation).unwrap_or_else(|| {
                 usage.within.push((reservation, Profile::EMPTY));
                 usage.within.len() - 1
             });
-            usage.within[position].1.add(booking.window, amount);
+            usage.within.make_mut()[position].1.add(booking.window, amount);
             usage.within.retain(|(_, profile)| !profile.is_empty());
         }
     }

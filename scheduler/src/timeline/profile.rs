@@ -1,11 +1,15 @@
 //! Usage of one lane over time.
 
 use berth_model::{Resources, Time, Window};
+use ecow::EcoVec;
 
-/// A step function that is zero before its first step and from its last one on.
-#[derive(Debug, Default, PartialEq)]
+/// Searches mostly begin among a lane's first steps, and going through those beats halving.
+const NEAR_STEPS: usize = 8;
+
+/// A step function that is zero before its first step and from its last one on. Clones share their steps until one changes.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
-    steps: Vec<Step>,
+    steps: EcoVec<Step>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,17 +18,8 @@ struct Step {
     used: Resources,
 }
 
-/// A copy is made in order to book something in it, so it has room for a few more steps.
-impl Clone for Profile {
-    fn clone(&self) -> Profile {
-        let mut steps = Vec::with_capacity(self.steps.len() + 6);
-        steps.extend_from_slice(&self.steps);
-        Profile { steps }
-    }
-}
-
 impl Profile {
-    pub const EMPTY: Profile = Profile { steps: Vec::new() };
+    pub const EMPTY: Profile = Profile { steps: EcoVec::new() };
 
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
@@ -37,7 +32,7 @@ impl Profile {
         }
         let first = self.split(window.start);
         let last = self.split(window.end);
-        self.steps[first..last].iter_mut().for_each(|step| step.used += amount);
+        self.steps.make_mut()[first..last].iter_mut().for_each(|step| step.used += amount);
         for index in [last, first] {
             if self.steps[index].used == self.used_before(index) {
                 self.steps.remove(index);
@@ -64,7 +59,11 @@ impl Profile {
 
     #[inline]
     fn position_after(&self, time: Time) -> usize {
-        self.steps.partition_point(|step| step.at <= time)
+        let near = self.steps.iter().take(NEAR_STEPS).position(|step| time < step.at);
+        near.unwrap_or_else(|| match self.steps.get(NEAR_STEPS..) {
+            Some(far) => NEAR_STEPS + far.partition_point(|step| step.at <= time),
+            None => self.steps.len(),
+        })
     }
 
     #[inline]
@@ -73,9 +72,11 @@ impl Profile {
     }
 
     fn split(&mut self, at: Time) -> usize {
-        self.steps.binary_search_by_key(&at, |step| step.at).unwrap_or_else(|index| {
-            self.steps.insert(index, Step { at, used: self.used_before(index) });
-            index
-        })
+        let index = self.position_after(at);
+        if index > 0 && self.steps[index - 1].at == at {
+            return index - 1;
+        }
+        self.steps.insert(index, Step { at, used: self.used_before(index) });
+        index
     }
 }
