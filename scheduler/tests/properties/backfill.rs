@@ -28,6 +28,8 @@ struct Size {
 struct Machine<'a> {
     rng: &'a mut Rng,
     site: Site,
+    /// The numbers of nodes that jobs ask for.
+    widths: &'static [u32],
     /// The planned starts at the last look, first in line first.
     planned: Vec<(JobId, Time)>,
     running: Vec<JobId>,
@@ -79,6 +81,25 @@ fn a_long_queue_is_served_as_well_from_the_standing_plan() {
             );
         }
         assert!(drafts_met > 0, "the queue is too short for a draft to outlast a pass");
+    });
+}
+
+/// From a few hundred nodes on, a search looks only at those that remembered bounds have not ruled out.
+#[test]
+fn a_large_machine_is_planned_as_exactly() {
+    for_seeds(2, |rng| {
+        let mut machine = Machine { widths: &[1, 1, 2, 9, 30, 70, 130], ..Machine::new(rng, 135) };
+        (0..110).for_each(|number| machine.submit(number % 7));
+        machine.check(false);
+        for _ in 0..4 {
+            machine.cancel();
+            machine.site.cluster.core.schedule(machine.site.cluster.now());
+            machine.check(false);
+            machine.backfill(5);
+            machine.advance();
+            machine.check(false);
+        }
+        assert!(machine.planned.len() > 20, "too few jobs wait for bounds to be worked out");
     });
 }
 
@@ -143,13 +164,13 @@ impl Machine<'_> {
                 2 * node
             ));
         }
-        Machine { rng, site, planned: Vec::new(), running: Vec::new() }
+        Machine { rng, site, widths: &[1, 1, 1, 2, 2, 3], planned: Vec::new(), running: Vec::new() }
     }
 
     /// The passes do not run.
     fn submit(&mut self, nice: i32) {
         let (rng, mut job) = (&mut *self.rng, job("ada"));
-        let (limit, nodes) = (rng.i64(1..40), pick(rng, &[1, 1, 1, 2, 2, 3]));
+        let (limit, nodes) = (rng.i64(1..40), pick(rng, self.widths));
         job.script.runs_for = Span::minutes(if rng.bool() { limit } else { rng.i64(1..=limit) });
         let spec = &mut job.submission.spec;
         (spec.time_limit, spec.nice) = (Some(Span::minutes(limit)), nice);
