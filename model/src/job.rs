@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use crate::{
     AttemptId, Dependency, Identity, JobId, JobRef, JobSpec, NodeId, ReservationId, Resources, Span, SpoolId, TaskSet,
@@ -33,7 +34,7 @@ pub struct Job {
     /// Present once the job or its current attempt is over, or has been told to stop.
     pub end: Option<Box<End>>,
     /// The active reservations whose idle clocks this job holds back.
-    pub keeps_alive: Vec<ReservationId>,
+    pub keeps_alive: ThinVec<ReservationId>,
     /// The submission's context. The job's trace continues it.
     pub trace: Option<TraceContext>,
 }

@@ -3,6 +3,7 @@
 use bitflags::bitflags;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use crate::{GpuGroup, JobRef, License, Span, TaskSet, TimeSpec};
 
@@ -81,10 +82,10 @@ pub struct Shape {
     pub gpus: Option<(GpusPer, GpuGroup)>,
     pub exclusive: bool,
     pub constraint: Option<Box<Constraint>>,
-    /// Node names, expanded.
-    pub required_nodes: Vec<String>,
-    pub excluded_nodes: Vec<String>,
-    pub licenses: Vec<License>,
+    /// Node names, expanded. These lists are mostly empty, and a leader may hold a million of each.
+    pub required_nodes: ThinVec<String>,
+    pub excluded_nodes: ThinVec<String>,
+    pub licenses: ThinVec<License>,
 }
 
 /// Megabytes. `PerNode(0)` is all of each node's memory.
@@ -164,7 +165,7 @@ pub struct ArraySpec {
 pub struct Dependency {
     /// Joined by `?`, so that one is enough.
     pub any: bool,
-    pub conditions: Vec<Condition>,
+    pub conditions: ThinVec<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -129,9 +129,9 @@ impl JobUpdate {
         assign_some(&mut shape.memory, &self.memory);
         assign(&mut shape.gpus, &self.gpus);
         assign(&mut shape.constraint, &self.constraint.clone().map(|constraint| constraint.map(Box::new)));
-        assign(&mut shape.required_nodes, &self.required_nodes);
-        assign(&mut shape.excluded_nodes, &self.excluded_nodes);
-        assign(&mut shape.licenses, &self.licenses);
+        assign(&mut shape.required_nodes, &self.required_nodes.as_deref().map(Into::into));
+        assign(&mut shape.excluded_nodes, &self.excluded_nodes.as_deref().map(Into::into));
+        assign(&mut shape.licenses, &self.licenses.as_deref().map(Into::into));
     }
 
     /// Whether it changes what only a pending job can.

@@ -101,7 +101,7 @@ impl FromStr for Dependency {
                 conditions.push(parse_condition(kind, job).ok_or_else(malformed)?);
             }
         }
-        Ok(Dependency { any, conditions })
+        Ok(Dependency { any, conditions: conditions.into() })
     }
 }
 

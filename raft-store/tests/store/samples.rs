@@ -25,7 +25,7 @@ pub fn pending(id: u64, uid: u32) -> Job {
         restarts: 0,
         run: None,
         end: None,
-        keeps_alive: Vec::new(),
+        keeps_alive: Default::default(),
         trace: None,
     }
 }

@@ -33,7 +33,7 @@ fn split(ledger: &mut Ledger, id: JobId, take: impl FnOnce(&mut TaskSet) -> Task
         array.tasks = taken;
         return rest;
     }
-    let mut part = Job { id: ledger.mint_job_id(), keeps_alive: Vec::new(), ..rest.clone() };
+    let mut part = Job { id: ledger.mint_job_id(), keeps_alive: Default::default(), ..rest.clone() };
     part.array.iter_mut().for_each(|array| array.tasks = taken.clone());
     ledger.put_job(rest);
     part

@@ -100,7 +100,7 @@ fn draft(ledger: &Ledger, request: &Request, submission: &Submission) -> Result<
         restarts: 0,
         run: None,
         end: None,
-        keeps_alive: Vec::new(),
+        keeps_alive: Default::default(),
         trace: request.trace,
     };
     let warnings = admit(ledger, caller, &mut job)?;

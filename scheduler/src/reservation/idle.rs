@@ -27,10 +27,10 @@ pub fn update_keeping(ledger: &mut Ledger, id: JobId) -> Time {
     kept.dedup_by_key(|(id, _)| *id);
     let (until, kept): (_, Vec<ReservationId>) =
         (kept.iter().map(|(_, until)| *until).min(), kept.iter().map(|(id, _)| *id).collect());
-    if kept != job.keeps_alive || !job.is_pending() {
+    if job.keeps_alive != kept || !job.is_pending() {
         ledger.untended.extend(kept.iter().chain(&job.keeps_alive).copied().map(Key::Reservation));
     }
-    if kept != job.keeps_alive {
+    if job.keeps_alive != kept {
         let joined = Happening::JobJoined {
             job: id,
             shown_as: job.reference(),
@@ -38,14 +38,14 @@ pub fn update_keeping(ledger: &mut Ledger, id: JobId) -> Time {
             running: !job.is_pending(),
         };
         for (these, not_those, happening) in
-            [(&job.keeps_alive, &kept, Happening::JobLeft { job: id }), (&kept, &job.keeps_alive, joined)]
+            [(&job.keeps_alive[..], &kept[..], Happening::JobLeft { job: id }), (&kept, &job.keeps_alive, joined)]
         {
             for reservation in these.iter().filter(|id| !not_those.contains(id)) {
                 ledger
                     .note(Subject::Reservation(ledger.state.reservations[reservation].name.clone()), happening.clone());
             }
         }
-        ledger.put_job(Job { keeps_alive: kept, ..Job::clone(&job) });
+        ledger.put_job(Job { keeps_alive: kept.into(), ..Job::clone(&job) });
     }
     until.unwrap_or(Time::NEVER)
 }

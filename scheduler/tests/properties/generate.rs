@@ -150,7 +150,7 @@ pub fn submission(rng: &mut Rng, reservations: &[String]) -> Sbatch {
     match rng.u32(..8) {
         0 => shape.tasks = Some(rng.u32(2..8)),
         1 => shape.nodes = Some((2, 2)),
-        2 => shape.required_nodes = vec![node(rng)],
+        2 => shape.required_nodes = [node(rng)].into(),
         _ => {}
     }
     shape.exclusive = one_in(rng, 5);

@@ -34,7 +34,7 @@ fn a_longer_window_does_not_take_its_jobs_into_reserved_licences() {
     site.reserve(&format!("Res=r {NOW} Nodes=n1"));
     site.reserve("StartTime=13:30 Duration=60 Licenses=matlab:1 Users=bob");
     let matlab = vec![License { name: "matlab".into(), count: 1 }];
-    let id = site.submit(job("ada").inside("r").shape(|shape| shape.licenses = matlab));
+    let id = site.submit(job("ada").inside("r").shape(|shape| shape.licenses = matlab.into()));
     site.update("r", "Duration=180").unwrap();
     assert_eq!(site.run_of(id).expected_end(), site.time("13:29:30"));
 }

@@ -47,7 +47,12 @@ fn shapes_get_the_nodes_and_tasks_that_slurm_gives() {
         (Shape { gpus: gpus(GpusPer::Node, 2), cpus_per_gpu: Some(3), ..none() }, "g1:1/6/2"),
         (Shape { constraint: Some(Box::new("fast&ib".parse().unwrap())), ..none() }, "g1:1/1/0"),
         (
-            Shape { nodes: nodes(2), required_nodes: vec!["n3".into()], excluded_nodes: vec!["n1".into()], ..none() },
+            Shape {
+                nodes: nodes(2),
+                required_nodes: ["n3".into()].into(),
+                excluded_nodes: ["n1".into()].into(),
+                ..none()
+            },
             "n2:1/1/0 n3:1/1/0",
         ),
     ] {

@@ -92,7 +92,7 @@ fn gpus_and_licences_are_reserved_like_cores() {
     );
     assert_eq!(site.try_reserve(&format!("{NOW} TRES=gres/gpu=3")).unwrap_err().code, RefusalCode::ReservationOverlap);
     let matlab = |job: Sbatch, count| {
-        job.shape(|shape| shape.licenses = vec![License { name: "matlab".into(), count }]).time("10")
+        job.shape(|shape| shape.licenses = vec![License { name: "matlab".into(), count }].into()).time("10")
     };
     let jobs = [
         gpus(job("bob"), Some("a100"), 1),

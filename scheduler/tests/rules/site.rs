@@ -79,7 +79,7 @@ impl Sbatch {
     }
 
     pub fn on(self, nodes: &str) -> Sbatch {
-        self.shape(|shape| shape.required_nodes = hostlist::expand(nodes).unwrap())
+        self.shape(|shape| shape.required_nodes = hostlist::expand(nodes).unwrap().into())
     }
 
     pub fn cpus(self, count: u32) -> Sbatch {

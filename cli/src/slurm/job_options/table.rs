@@ -123,13 +123,17 @@ pub const OPTIONS: &[Opt<JobOptions>] = &[
         set(&mut job.shape().constraint, given(text).map(|text| text.parse().map(Box::new)).transpose()?)
     }),
     opt("-w --nodelist=HOSTS", "Include these nodes; a value with a / names a file of them", |job, text| {
-        set(&mut job.shape().required_nodes, hosts(text)?)
+        set(&mut job.shape().required_nodes, hosts(text)?.into())
     }),
     opt("-F --nodefile=FILE", "Include the nodes listed in this file", |job, path| {
-        set(&mut job.shape().required_nodes, hosts_in_file(path)?)
+        set(&mut job.shape().required_nodes, hosts_in_file(path)?.into())
     }),
-    opt("-x --exclude=HOSTS", "Avoid these nodes", |job, text| set(&mut job.shape().excluded_nodes, hosts(text)?)),
-    opt("-L --licenses=NAME[:N],...", "Licences", |job, text| set(&mut job.shape().licenses, parse_licenses(text)?)),
+    opt("-x --exclude=HOSTS", "Avoid these nodes", |job, text| {
+        set(&mut job.shape().excluded_nodes, hosts(text)?.into())
+    }),
+    opt("-L --licenses=NAME[:N],...", "Licences", |job, text| {
+        set(&mut job.shape().licenses, parse_licenses(text)?.into())
+    }),
     opt("-m --distribution=METHOD", "How srun lays tasks over nodes: block or cyclic", |job, text| {
         match text.split([':', ',']).next().unwrap_or_default().to_ascii_lowercase().as_str() {
             "block" | "cyclic" | "*" => _ = job.pass("SLURM_DISTRIBUTION", text),

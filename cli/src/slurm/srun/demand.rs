@@ -56,8 +56,8 @@ pub fn of(srun: &Srun, spec: &JobSpec, line: &CommandLine, enclosing: Option<Job
         gpus: shape.gpus.as_ref().map(|(per, group)| (*per, group.count)).or(no_gpus),
         gpu_kind: shape.gpus.as_ref().and_then(|(_, group)| group.kind.clone()),
         memory: shape.memory.filter(|_| srun.job_id.is_some()),
-        required_nodes: shape.required_nodes.clone(),
-        excluded_nodes: shape.excluded_nodes.clone(),
+        required_nodes: shape.required_nodes.to_vec(),
+        excluded_nodes: shape.excluded_nodes.to_vec(),
         skip_nodes: srun.relative,
         ..whole_job
     })

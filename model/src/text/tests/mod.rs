@@ -30,7 +30,7 @@ fn array_task() -> Job {
         restarts: 0,
         run: None,
         end: None,
-        keeps_alive: Vec::new(),
+        keeps_alive: Default::default(),
         trace: None,
     }
 }

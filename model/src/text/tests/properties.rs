@@ -88,7 +88,7 @@ proptest! {
 
     #[test]
     fn dependencies_parse_back(conditions in vec(conditions(), 0..5), any: bool) {
-        let dependency = Dependency { any: any && conditions.len() > 1, conditions };
+        let dependency = Dependency { any: any && conditions.len() > 1, conditions: conditions.into() };
         prop_assert_eq!(dependency.to_string().parse(), Ok(dependency));
     }
 
