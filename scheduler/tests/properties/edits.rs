@@ -49,7 +49,7 @@ fn an_update_equals_a_fresh_create() {
         if updated.try_reserve(&format!("Res=r {}", old.join(" "))).is_err() {
             return;
         }
-        let undo = ["", "", "", NO_DEMAND, &old[4].replace("Flags=", "Flags-=")].map(String::from);
+        let undo = ["", "", "Users=", NO_DEMAND, &old[4].replace("Flags=", "Flags-=")].map(String::from);
         let mut changes = String::new();
         for ((old, new), undo) in old.iter().zip(&mut new).zip(undo) {
             if rng.bool() { changes += &format!("{undo} {new} ") } else { new.clone_from(old) }
