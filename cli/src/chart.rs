@@ -52,7 +52,7 @@ impl Chart {
             self.reservations.iter().map(|row| (Holder::Reservation(row), row.occurrences.clone(), &row.nodes));
         let jobs = self.jobs.rows.iter().filter_map(|row| match (row.job.live_run(), &row.planned) {
             (Some(run), _) => {
-                let start = run.started.unwrap_or(run.placed);
+                let start = run.start();
                 let end = if row.state == JobState::Completing { self.now } else { run.expected_end() };
                 Some((Holder::Running(row), vec![Window::new(start, end.max(self.now))], &row.nodes))
             }

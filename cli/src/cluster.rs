@@ -52,7 +52,10 @@ pub fn unknown_job(job: &JobRef) -> Refusal {
 pub fn act(client: &mut Client, mut filter: JobFilter, action: JobAction) -> Result<Vec<(JobRef, Refusal)>, Refusal> {
     let mut all_failures = Vec::new();
     loop {
-        let reply = client.command(Command::Jobs(Box::new(filter.clone()), action.clone()))?;
+        let reply = client.command(Command::Jobs(Box::new(filter.clone()), action.clone())).map_err(|refusal| {
+            let partly = || format!("{}; it has taken effect for some of the jobs, so repeat it", refusal.detail);
+            if filter.unplaced_below.is_some() { RefusalCode::TimedOut.because(partly()) } else { refusal }
+        })?;
         let Reply::Jobs { failures, rest_below } = reply else { return Err(unexpected()) };
         all_failures.extend(failures);
         filter.unplaced_below = rest_below;

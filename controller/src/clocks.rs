@@ -16,7 +16,11 @@ const READING_LIFETIME: Duration = Duration::from_secs(5);
 /// The other members' clocks, as of their latest answers. A monotonic clock carries them forward, so a step of our own
 /// shows at once.
 #[derive(Default)]
-pub struct Clocks(Mutex<HashMap<MemberId, (Time, Instant)>>);
+pub struct Clocks {
+    readings: Mutex<HashMap<MemberId, (Time, Instant)>>,
+    /// Their last answers may still be on the way. An id is never used again.
+    removed: Mutex<BTreeSet<MemberId>>,
+}
 
 /// A member whose clock is to be believed before ours.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,11 +38,14 @@ impl Clocks {
     /// nothing to check its clock against.
     fn record_at(&self, member: MemberId, reads: Time, now: Instant) {
         let mut readings = self.readings();
-        readings.retain(|_, (_, at)| now - *at < READING_LIFETIME);
-        readings.insert(member, (reads, now));
+        if !self.removed.lock().expect("a panic ends the process").contains(&member) {
+            readings.retain(|_, (_, at)| now - *at < READING_LIFETIME);
+            readings.insert(member, (reads, now));
+        }
     }
 
     pub fn forget(&self, members: &BTreeSet<MemberId>) {
+        self.removed.lock().expect("a panic ends the process").extend(members);
         self.readings().retain(|member, _| !members.contains(member));
     }
 
@@ -57,7 +64,7 @@ impl Clocks {
     }
 
     fn readings(&self) -> MutexGuard<'_, HashMap<MemberId, (Time, Instant)>> {
-        self.0.lock().expect("a panic ends the process")
+        self.readings.lock().expect("a panic ends the process")
     }
 }
 
@@ -103,6 +110,7 @@ mod tests {
         clocks.record_at(MemberId(1), Time::from_unix(1061), woken);
         assert_eq!(believed(), Some(1061), "the silent member has no say once another answers");
         clocks.forget(&BTreeSet::from([MemberId(1)]));
+        clocks.record_at(MemberId(1), Time::from_unix(1061), woken);
         assert_eq!(believed(), None, "a member who is left alone follows its own clock");
     }
 

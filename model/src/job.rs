@@ -218,9 +218,8 @@ impl Job {
         self.run.as_ref().map_or(Some(ended), |run| run.released)
     }
 
-    /// When its script started, or until then when it was placed.
     pub fn started(&self) -> Option<Time> {
-        self.run.as_ref().map(|run| run.started.unwrap_or(run.placed))
+        self.run.as_deref().map(Run::start)
     }
 
     pub fn ended(&self) -> Option<Time> {
@@ -290,9 +289,14 @@ impl Job {
 }
 
 impl Run {
+    /// When the script started, or until then when the job was placed.
+    pub fn start(&self) -> Time {
+        self.started.unwrap_or(self.placed)
+    }
+
     /// When the time limit runs out.
     pub fn expected_end(&self) -> Time {
-        (self.started.unwrap_or(self.placed) + self.time_limit).min(self.cutoff)
+        (self.start() + self.time_limit).min(self.cutoff)
     }
 
     pub fn totals(&self) -> Totals {

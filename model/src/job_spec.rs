@@ -190,6 +190,13 @@ pub enum After {
     Corresponding,
 }
 
+impl Payload {
+    /// With the arguments, as `execve` counts them.
+    pub fn environment_bytes(&self) -> usize {
+        self.environment.iter().chain(&self.arguments).map(|entry| entry.len() + 1).sum()
+    }
+}
+
 impl Constraint {
     pub fn is_met_by(&self, features: &[String]) -> bool {
         match self {

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use berth_model::Event;
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
     OptionalSend, RaftSnapshotBuilder,
@@ -21,6 +22,8 @@ use crate::{
 
 /// An entry of up to this many events is applied in less time than a change of threads is worth.
 const INLINE_EVENTS: usize = 512;
+/// Large scripts fill the write buffers, and the wait for a free one must not hold up Raft's heartbeats.
+const INLINE_PAYLOAD_BYTES: usize = 256 << 10;
 
 /// No snapshot is kept: it would pin files that compaction has replaced. Building one makes the state durable, which
 /// lets the log be purged, and a follower who needs one gets a checkpoint of the present.
@@ -51,6 +54,14 @@ impl StateMachine {
     }
 }
 
+fn is_large(events: &[Event]) -> bool {
+    let payloads = events.iter().filter_map(|event| match event {
+        Event::PutPayload(_, payload) => Some(payload.script.len() + payload.environment_bytes()),
+        _ => None,
+    });
+    events.len() > INLINE_EVENTS || payloads.sum::<usize>() > INLINE_PAYLOAD_BYTES
+}
+
 impl RaftStateMachine<TypeConfig> for StateMachine {
     type SnapshotData = Checkpoint;
     type SnapshotBuilder = StateMachine;
@@ -66,7 +77,7 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
     {
         let state = self.store.state();
         while let Some((entry, responder)) = entries.try_next().await? {
-            if events(&entry).len() > INLINE_EVENTS || self.retention.sweeps(events(&entry)) {
+            if is_large(events(&entry)) || self.retention.sweeps(events(&entry)) {
                 let (state, mut retention) = (state.clone(), self.retention.clone());
                 self.retention = blocking(move || state.apply(&entry, &mut retention).map(|()| retention)).await?;
             } else {

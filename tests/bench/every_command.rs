@@ -15,6 +15,8 @@ use crate::site::{Site, mebibytes, wait_until};
 
 const CLIENTS: usize = 50;
 const PAGE: &str = "the page";
+/// 1.5 GB.
+const LEADER_MIB: f64 = 1430.0;
 
 /// Each with the milliseconds that it may take, and how many more for a million jobs.
 const COMMANDS: &[(&str, f64, f64)] = &[
@@ -61,7 +63,7 @@ pub fn run(site: &Site, scale: Scale) -> Result<Samples> {
         })?;
         if millions > 0.0 {
             let leader = mebibytes(site.pid(&site.leader()?)?, "Rss")?;
-            all.push(samples("The leader with a million jobs", "MiB", Below(1.5e9 / f64::from(1 << 20)), vec![leader]));
+            all.push(samples("The leader with a million jobs", "MiB", Below(LEADER_MIB), vec![leader]));
         }
         for &(line, least, more) in COMMANDS {
             let once = |_| milliseconds(|| if line == PAGE { page.refresh() } else { site.run(line) });

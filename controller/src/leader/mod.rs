@@ -47,7 +47,7 @@ const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
 pub struct Leader {
     core: Core,
     replica: Arc<Replica>,
-    network_runtime: runtime::Handle,
+    raft_runtime: runtime::Handle,
     fence: Fence,
     chronicle: Addr<Chronicle>,
     untold: Vec<Committed>,
@@ -118,7 +118,7 @@ impl Leader {
         Leader {
             core,
             replica,
-            network_runtime: runtime::Handle::current(),
+            raft_runtime: runtime::Handle::current(),
             fence,
             chronicle,
             untold: Vec::new(),
@@ -152,7 +152,7 @@ impl Leader {
             self.last_hand_over = Some(Instant::now());
             tracing::warn!(majority = %better.reads.timestamp(), "this host's clock is far from the majority's");
             let replica = self.replica.clone();
-            self.network_runtime.spawn(async move { replica.hand_over(better.member).await });
+            self.raft_runtime.spawn(async move { replica.hand_over(better.member).await });
         }
         better.reads.max(logged)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use berth_model::{Batch, Event, Lineage, NodeId, Order, Record};
+use berth_model::{Batch, Event, Lineage, NodeId, Order, Record, Span};
 use berth_protocol::link::Welcome;
 use berth_scheduler::State;
 use tokio::sync::mpsc;
@@ -99,9 +99,9 @@ impl Sessions {
                 self.close(id);
                 continue;
             }
-            let turn = (id.0 % expected as u64).saturating_sub(RETURNING_AT_ONCE) as u32;
+            let turn = return_after(id.0 % expected as u64, state.config().agent_timeout);
             let (heartbeat, return_after) = (session.welcome.as_ref())
-                .map_or((heartbeat, RETURN_INTERVAL * turn), |earlier| (earlier.heartbeat, earlier.return_after));
+                .map_or((heartbeat, turn), |earlier| (earlier.heartbeat, earlier.return_after));
             let welcome = Box::new(Welcome {
                 lineage: self.lineage,
                 term: self.term,
@@ -116,4 +116,16 @@ impl Sessions {
             }
         }
     }
+}
+
+/// No agent waits so long that its node could be marked down meanwhile.
+fn return_after(place: u64, agent_timeout: Span) -> Duration {
+    let turn = RETURN_INTERVAL * place.saturating_sub(RETURNING_AT_ONCE) as u32;
+    if agent_timeout == Span::ZERO { turn } else { turn.min(agent_timeout.duration() / 3) }
+}
+
+#[test]
+fn agents_return_in_turn_and_well_within_the_timeout() {
+    let wait = |place, timeout| return_after(place, Span::seconds(timeout)).as_millis();
+    assert_eq!([wait(499, 300), wait(9500, 300), wait(40_000, 30), wait(40_000, 0)], [0, 9000, 10_000, 39_500]);
 }

@@ -146,6 +146,14 @@ async fn the_stored_bytes_are_those_of_the_fixture() {
         lines.push(line(kind(&entry), &bytes));
         replica.commit_entry(entry).await;
     }
+    // A receipt may hold any of these.
+    let failures = vec![(JobId(7).into(), RefusalCode::InvalidJob.because("gone"))];
+    let replies = [
+        Reply::Done { warnings: vec!["late".into()] },
+        Reply::Jobs { failures, rest_below: Some(JobId(9)) },
+        Reply::Reserved { name: "course".into(), warnings: Vec::new() },
+    ];
+    lines.push(line("replies", &codec::encode(&replies)));
     // This covers every key and value that the entries leave in the state machine.
     lines.push(line("state-hash", &replica.store.hash().unwrap().hash.to_be_bytes()));
 

@@ -43,8 +43,8 @@ pub fn act(
     Reply::Jobs { failures, rest_below }
 }
 
-/// The selected jobs, or a portion and where it ends. Those that hold nodes come in the last, and the others from the
-/// back of the queue, so that cancelling one portion does not start the next.
+/// The selected jobs, or a portion and where it ends. Those that have ever been placed come in the last, so that
+/// cancelling one portion frees no node for the next. The others go newest first, dependents before their parents.
 fn next_portion(
     state: &State,
     caller: &Identity,

@@ -108,10 +108,9 @@ fn draft(ledger: &Ledger, request: &Request, submission: &Submission) -> Result<
 }
 
 fn check_payload(payload: &Payload) -> Result<(), Refusal> {
-    let environment = payload.environment.iter().chain(&payload.arguments).map(|entry| entry.len() + 1).sum();
     for (what, size, limit) in [
         ("script", payload.script.len(), MAX_SCRIPT_BYTES),
-        ("environment with the arguments", environment, MAX_ENVIRONMENT_BYTES),
+        ("environment with the arguments", payload.environment_bytes(), MAX_ENVIRONMENT_BYTES),
     ] {
         if size > limit {
             return Err(

@@ -14,10 +14,10 @@ impl Planner {
     /// Plans for as long as some job further on could still start now.
     pub(super) fn start_all_that_can(&mut self, ledger: &mut Ledger) {
         // Jobs that join the back of the queue change nothing ahead of them, so the last plan is as good as a fresh one.
-        let unchanged = !mem::take(&mut self.changed);
-        let begun = self.begun.take().filter(|plan| unchanged && ledger.now < plan.next_due);
+        let (unchanged, first_arrival) = (!mem::take(&mut self.changed), self.arrivals.drain(..).min());
+        let all_behind = |plan: &Plan| first_arrival.is_none() || first_arrival > plan.cursor;
+        let begun = self.begun.take().filter(|plan| unchanged && all_behind(plan) && ledger.now < plan.next_due);
         let mut plan = begun.unwrap_or_else(|| Plan::new(self.running.clone(), ledger.now));
-        self.arrivals.clear();
 
         let (not_full, mut hopeful) = (self.nodes_not_full(ledger), None::<(Rank, Placement)>);
         self.advance(ledger, &mut plan, |planner, ledger, plan| {

@@ -71,6 +71,7 @@ impl Planner {
         let ranks = slice.into_iter().rev().filter_map(|id| self.queue.rerank(&ledger.state, id)).collect_vec();
         self.changed |= rest == 0 && (ranks.len() < self.queue.len() || !ranks.is_sorted());
         // A plan's place in the queue means nothing in the new order.
+        self.begun = None;
         self.stale |= self.draft.take().is_some() | std::mem::take(&mut self.standing.unfinished);
     }
 

@@ -109,7 +109,7 @@ impl Planner {
         let (run, config, now) = (job.live_run()?, ledger.state.config(), ledger.now);
         let expected =
             Stay { length: run.time_limit, cutoff: run.preemption.map_or(run.cutoff, |it| it.at.min(run.cutoff)) }
-                .booked_end(run.started.unwrap_or(run.placed));
+                .booked_end(run.start());
         let booked = self.booked.get(&job.id).map(|booking| booking.window.end).filter(|&end| now < end);
         let end = if job.end.is_some() || (expected <= now + SLACK && booked.is_none() && run.placed < now) {
             let grace =

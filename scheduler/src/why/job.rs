@@ -329,10 +329,7 @@ impl Writer<'_> {
             };
             return self.say(format!("Job {id} is placed on {nodes}{inside}, and its launch waits for {waits_for}."));
         }
-        self.say(format!(
-            "Job {id} has been running on {nodes} since {}{inside}.",
-            self.show(run.started.unwrap_or(run.placed))
-        ));
+        self.say(format!("Job {id} has been running on {nodes} since {}{inside}.", self.show(run.start())));
         if let Some(preemption) = run.preemption {
             let fate = if preemption.requeue { "requeued" } else { "cancelled" };
             self.say(format!("It is being preempted, and will be {fate} at {}.", self.show(preemption.at)));

@@ -130,3 +130,13 @@ fn fair_tree_gives_slurms_figures() {
     ];
     assert_eq!(lines.collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn a_simulation_starts_a_job_that_outranks_the_one_it_started_last() {
+    let mut site = weighted("PriorityWeightJobSize=100");
+    site.cluster.core.plan_exhaustively();
+    for cpus in [1, 2] {
+        let id = site.submit(job("ada").cpus(cpus).time("60").runs("30:00"));
+        assert_eq!(site.status(id), "R n1");
+    }
+}

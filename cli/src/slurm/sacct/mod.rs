@@ -17,6 +17,7 @@ use super::job_facts::{self, StepRow};
 use super::options::{Opt, no_effect, opt, set, specs, unsupported};
 use super::selection::{Selection, extend};
 use super::sheet::Sheet;
+use super::table::Table;
 use super::{Program, cluster, json, users};
 use fields::Line;
 
@@ -155,34 +156,44 @@ fn main(args: Vec<OsString>) -> Outcome {
     let filter = Box::new(JobFilter { states: sacct.possible_states(), ..sacct.selection.filter.clone() });
     let query = Query::History { filter, window, with_steps };
     let place = |job: &Job| (job.submission_id(), job.array.as_ref().and_then(|array| array.tasks.first()));
-    if sacct.json {
-        let rows = cluster::job_rows(&mut client, query).map_err(refused)?;
-        let rows = rows.into_iter().filter(|row| sacct.shows(&row.job, window)).sorted_by_key(|row| place(&row.job));
-        let record = |row: JobRow| json::accounted_job(fields::state_word(&row.job), &Rc::new(row));
-        return Output::with(|out| json::write_list(out, "jobs", rows.map(record)));
+    let shown = |rows: Vec<JobRow>| rows.into_iter().filter(|row| sacct.shows(&row.job, window));
+
+    // One row may stand for a million tasks, so their lines are made as they are printed.
+    if sacct.json || sacct.each_task {
+        let rows = shown(cluster::job_rows(&mut client, query).map_err(refused)?).sorted_by_key(|row| place(&row.job));
+        return Output::with(|out| {
+            if sacct.json {
+                let record = |row: JobRow| json::accounted_job(fields::state_word(&row.job), &Rc::new(row));
+                return json::write_list(out, "jobs", rows.map(record));
+            }
+            sacct.write_header(out, &mut table)?;
+            let tasks = rows.as_slice().iter().flat_map(job_facts::each_task);
+            tasks.flat_map(|task| sacct.lines(task, &cluster_name)).try_for_each(|line| table.write_row(out, &line))
+        });
     }
 
     let add = |sheet: &mut Sheet<_>, part| {
         let Answer::Jobs(rows) = part else { return };
-        for row in rows.into_iter().filter(|row| sacct.shows(&row.job, window)) {
+        for row in shown(rows) {
             sheet.begin_group(place(&row.job));
-            let mut write = |row| sacct.lines(row, &cluster_name).iter().for_each(|line| sheet.add(table.line(line)));
-            if sacct.each_task { job_facts::each_task(&row).for_each(write) } else { write(row) }
+            sacct.lines(row, &cluster_name).iter().for_each(|line| sheet.add(table.line(line)));
         }
     };
     let sheet = client.fold_parts(query, add).map_err(refused)?;
-    Output::with(|out| {
-        if !sacct.no_header {
-            table.write_header(out)?;
-            if sacct.parsable.is_none() {
-                table.write_rule(out)?;
-            }
-        }
-        sheet.write_sorted(out, Ord::cmp)
-    })
+    Output::with(|out| sacct.write_header(out, &mut table).and_then(|()| sheet.write_sorted(out, Ord::cmp)))
 }
 
 impl Sacct {
+    fn write_header(&self, out: &mut Output, table: &mut Table<Line>) -> Outcome {
+        if !self.no_header {
+            table.write_header(out)?;
+            if self.parsable.is_none() {
+                table.write_rule(out)?;
+            }
+        }
+        Ok(())
+    }
+
     fn choose_users(&mut self) {
         let filter = &mut self.selection.filter;
         let caller = nix::unistd::getuid();

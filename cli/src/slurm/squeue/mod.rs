@@ -18,7 +18,7 @@ use super::listing::{self, Listing};
 use super::options::{Opt, no_effect, opt, set, specs};
 use super::selection::{self, Selection, extend};
 use super::sheet::Sheet;
-use super::table::{Order, SortKey};
+use super::table::{Order, SortKey, Table};
 use super::{Program, cluster, json};
 
 pub const PROGRAM: Program = Program {
@@ -111,6 +111,14 @@ fn main(args: Vec<OsString>) -> Outcome {
             json::write_list(out, "jobs", fields::JOBS.sort(rows, order)?.iter().map(|it| json::job(it.row())))
         };
         squeue.listing.run(refused, fetch_rows, print)
+    } else if squeue.each_task {
+        // One row may stand for a million tasks, so their lines are made as they are printed.
+        squeue.listing.run(refused, fetch_rows, |out, entries| {
+            let entries = fields::JOBS.sort(entries, order)?;
+            let mut table = squeue.start_table(out, format)?;
+            let mut tasks = entries.iter().flat_map(|entry| job_facts::each_task(entry.row()));
+            tasks.try_for_each(|task| table.write_row(out, &task.into()))
+        })
     } else {
         squeue.list_jobs(format, &fields::JOBS.order(order)?)
     }
@@ -170,23 +178,26 @@ impl Squeue {
         }
     }
 
+    fn start_table(&self, out: &mut Output, format: &str) -> Outcome<Table<Entry>> {
+        let mut table = self.listing.table(&fields::JOBS, format)?;
+        if !self.listing.no_header {
+            table.write_header(out)?;
+        }
+        Ok(table)
+    }
+
     /// Each row becomes a line as it arrives, while the leader works out the next.
     fn list_jobs(&self, format: &str, order: &Order<Entry>) -> Outcome {
         let mut table = self.listing.table(&fields::JOBS, format)?;
-        let with_rows = self.each_task || table.fields().chain(order.fields()).any(fields::needs_row);
+        let with_rows = table.fields().chain(order.fields()).any(fields::needs_row);
         let mut add = |sheet: &mut Sheet<SortKey>, entry: Entry| {
             if sheet.last_key().is_none_or(|key| !order.has_key(&entry, key)) {
                 sheet.begin_group(order.key(&entry));
             }
-            match self.each_task {
-                true => job_facts::each_task(entry.row()).for_each(|task| sheet.add(table.line(&task.into()))),
-                false => sheet.add(table.line(&entry)),
-            }
+            sheet.add(table.line(&entry));
         };
         let print = |out: &mut Output, sheet: Sheet<SortKey>| {
-            if !self.listing.no_header {
-                self.listing.table(&fields::JOBS, format)?.write_header(out)?;
-            }
+            self.start_table(out, format)?;
             sheet.write_sorted(out, |left, right| order.compare(left, right))
         };
         self.listing.run(refused, |client| self.fetch(client, with_rows, &mut add), print)
