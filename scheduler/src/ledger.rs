@@ -128,6 +128,12 @@ impl Ledger {
         self.cause(Effect::Order { node, order });
     }
 
+    /// Takes back the launches for a node that have not left yet.
+    pub fn withdraw_launches(&mut self, node: NodeId) {
+        self.effects
+            .retain(|effect| !matches!(effect, Effect::Order { node: to, order: Order::Launch(_) } if *to == node));
+    }
+
     pub fn is_unlogged(&self, key: &Key) -> bool {
         self.unlogged.contains(key)
     }

@@ -44,6 +44,7 @@ pub struct State {
     naming: JobIndex<String>,
     /// By reservation, and whether the job is placed.
     keepers: JobIndex<(ReservationId, bool)>,
+    placed_in: JobIndex<ReservationId>,
     license_holders: JobIndex<String>,
     completing: JobIndex<()>,
     /// Running jobs that have `--signal=R:`.
@@ -119,6 +120,7 @@ impl Default for State {
             namesakes: JobIndex::new(),
             naming: JobIndex::new(),
             keepers: JobIndex::new(),
+            placed_in: JobIndex::new(),
             completing: JobIndex::new(),
             guests: JobIndex::new(),
             license_holders: JobIndex::new(),
@@ -277,6 +279,11 @@ impl State {
         self.resolve(self.keepers.get((reservation, true)))
     }
 
+    /// The running jobs that started in the reservation, perhaps in an earlier occurrence.
+    pub(crate) fn jobs_placed_in(&self, reservation: ReservationId) -> impl Iterator<Item = &Arc<Job>> {
+        self.resolve(self.placed_in.get(reservation))
+    }
+
     /// The jobs that hold a licence, with how many.
     pub(crate) fn license_holders<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Arc<Job>, u32)> {
         let count = move |job: &Job| {
@@ -427,6 +434,7 @@ impl State {
         let live = change.map(|job| job.filter(|job| job.live_run().is_some()));
         self.license_holders
             .update(id, live, |job| job.spec.shape.licenses.iter().map(|license| license.name.clone()).sorted());
+        self.placed_in.update(id, live, |job| job.run.as_ref()?.reservation.as_ref().map(|(id, _)| *id));
         self.guests.update(id, live, |job| preemption::may_be_guest(job).then_some(()));
         self.completing.update(id, unfinished, |job| job.end.as_ref().map(drop));
         self.dependents.update(id, pending, |job| {

@@ -123,6 +123,8 @@ impl Links {
         self.connected.insert(id);
         self.timeouts.set(id, Time::NEVER);
         self.strays.retain(|(node, _)| *node != id);
+        // They would reach the new connection, though their attempts may have been given up since. The others are sent again.
+        ledger.withdraw_launches(id);
         if new_spool {
             lose_jobs(ledger, id, "came back with a new spool directory");
         }

@@ -110,6 +110,7 @@ pub fn update(
     });
     ledger.remark(subject, format!("updated by {}; it now holds {now_holds}", caller.user));
     running::set_limits(ledger, limits, &new.name);
+    purge::read_meter(ledger, new.id);
     // An end that has moved into the past cannot undo what was reserved and used since.
     if under_way.is_some() && under_way != next.map(|window| window.start) {
         let why = if edit.skip.is_empty() { Ending::Expired } else { Ending::Skipped { by: caller.user.clone() } };

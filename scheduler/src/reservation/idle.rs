@@ -27,7 +27,8 @@ pub fn update_keeping(ledger: &mut Ledger, id: JobId) -> Time {
     kept.dedup_by_key(|(id, _)| *id);
     let (until, kept): (_, Vec<ReservationId>) =
         (kept.iter().map(|(_, until)| *until).min(), kept.iter().map(|(id, _)| *id).collect());
-    if job.keeps_alive != kept || !job.is_pending() {
+    // One that has been placed may have changed what is used, also by returning to the queue.
+    if job.keeps_alive != kept || job.attempts > 0 || !job.is_pending() {
         ledger.untended.extend(kept.iter().chain(&job.keeps_alive).copied().map(Key::Reservation));
     }
     if job.keeps_alive != kept {

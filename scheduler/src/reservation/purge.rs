@@ -35,7 +35,8 @@ pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
     update_occurrence(ledger, reservation, Occurrence { window, ..*occurrence }, now.min(window.end));
     let occurrence = &ledger.state.occurrences[&id];
     let (ends, why) = match purge_time(reservation, occurrence).zip(occurrence.idle_since) {
-        Some((at, idle_since)) => (at, Ending::Purged { idle_since }),
+        // PURGE_COMP may have been set long after that time had passed.
+        Some((at, idle_since)) => (at.max(occurrence.meter.read_at), Ending::Purged { idle_since }),
         None => (window.end, Ending::Expired),
     };
     if now < ends {
@@ -92,6 +93,14 @@ pub fn open_if_due(ledger: &mut Ledger, id: ReservationId, not_before: Time) {
     ledger.wake(Key::Reservation(id));
 }
 
+/// Books what has been reserved and used so far, so that no change of the rules can take it back.
+pub fn read_meter(ledger: &mut Ledger, id: ReservationId) {
+    if let Some(occurrence) = ledger.state.occurrences.get(&id) {
+        let meter = occurrence.meter.advanced_to(ledger.now);
+        ledger.put(Record::Occurrence(Occurrence { meter, ..**occurrence }.into()));
+    }
+}
+
 /// Ends the occurrence under way, if there is one.
 pub fn close(ledger: &mut Ledger, id: ReservationId, at: Time, why: Ending) {
     let Some(occurrence) = ledger.state.occurrences.get(&id).cloned() else { return };
@@ -130,7 +139,7 @@ fn possible_keepers(state: &State, reservation: &Reservation) -> Vec<JobId> {
     let nodes = reservation.nodes().take_while(|_| state.occurrences.contains_key(&reservation.id));
     let on_its_nodes = nodes.flat_map(|node| state.jobs_on(node));
     let jobs = state.jobs_naming(&reservation.name).chain(state.running_keepers(reservation.id)).chain(on_its_nodes);
-    jobs.map(|job| job.id).collect()
+    jobs.chain(state.jobs_placed_in(reservation.id)).map(|job| job.id).collect()
 }
 
 fn run_hook(ledger: &mut Ledger, program: Option<String>, reservation: &Reservation) {

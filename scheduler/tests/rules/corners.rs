@@ -1,9 +1,9 @@
 //! Meetings of rules that are too rare for random tests to find every time.
 
-use berth_model::{GpuGroup, GpusPer, JobState, License, NodeTransition, RefusalCode, Span, TimeSpec};
-use berth_scheduler::Core;
+use berth_model::*;
+use berth_scheduler::{Core, Effect};
 
-use crate::site::{Site, assert_says, job, span};
+use crate::site::{Sbatch, Site, assert_says, job, span};
 
 const NOW: &str = "Users=ada StartTime=now Duration=60";
 
@@ -89,4 +89,57 @@ fn return_to_service_2_undoes_any_down_when_the_agent_restarts_but_not_at_an_ele
     registration.info.started = now - Span::seconds(1);
     site.cluster.core.register(now, registration).unwrap();
     assert!(site.cluster.core.state().node(id).in_service());
+}
+
+#[test]
+fn purge_comp_set_on_a_long_idle_reservation_does_not_take_back_its_hours() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("Res=r {NOW} NodeCnt=1"));
+    site.wait("30:00");
+    site.update("r", "Flags=PURGE_COMP").unwrap();
+    assert_eq!(site.reservations(), []);
+    assert_eq!(hours(&mut site), (0.5, 0.0));
+}
+
+#[test]
+fn a_job_that_returns_to_the_queue_no_longer_counts_as_using_its_reservation() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("Res=r {NOW} NodeCnt=1"));
+    let id = site.submit(job("ada").inside("r").cpus(4).time("20").runs("20:00"));
+    site.wait("15:00");
+    site.act("ada", id, JobAction::Requeue { hold: true }).unwrap();
+    site.wait("15:00");
+    assert_eq!(hours(&mut site), (0.5, 0.25));
+}
+
+#[test]
+fn a_job_that_outlasts_an_occurrence_keeps_the_next_alive_although_none_of_its_nodes_is_reserved() {
+    let mut site = Site::with_settings(1, "Licenses=matlab:2");
+    site.reserve("Res=r Users=ada StartTime=now Duration=30 Licenses=matlab:1 Flags=HOURLY");
+    let id = site.submit(job("ada").spec(|spec| spec.any_reservation = true).runs("2:00:00"));
+    assert_eq!(site.run_of(id).reservation.unwrap().1, "r");
+    site.wait("1:10:00");
+    let row = site.reservation("r");
+    assert_eq!((row.active, row.idle_since), (true, None));
+}
+
+#[test]
+fn a_launch_that_was_given_up_does_not_reach_an_agent_that_registers_before_it_has_left() {
+    let (mut site, Sbatch { user, submission, .. }) = (Site::with_nodes(1), job("ada"));
+    let (node, now, cluster) = (site.node("n1"), site.now(), &mut site.cluster);
+    cluster.execute(&user, Command::Submit(Box::new(submission))).unwrap();
+    cluster.core.schedule(now);
+    assert_eq!(cluster.core.state().job(JobId(1)).unwrap().attempts, 1);
+    let update = NodeUpdate { state: Some(NodeTransition::Down), reason: Some("test".into()), ..NodeUpdate::default() };
+    cluster.execute(&Identity::root(), Command::UpdateNodes { names: vec!["n1".into()], update }).unwrap();
+    cluster.connect(node);
+    let (_, effects) = cluster.core.cut();
+    assert!(!effects.iter().any(|effect| matches!(effect, Effect::Order { order: Order::Launch(_), .. })));
+}
+
+/// Reserved and used, in the only occurrence.
+fn hours(site: &mut Site) -> (f64, f64) {
+    let query = Query::ReservationUsage { name: None, window: Window::new(Time::EPOCH, Time::NEVER) };
+    let Answer::ReservationUsage(rows) = site.ask(query) else { panic!() };
+    (rows[0].reserved_node_hours, rows[0].used_node_hours)
 }

@@ -170,7 +170,13 @@ impl World<'_> {
                     )
                 });
                 match self.core.register(self.now, *registration) {
-                    Ok(_) => (connection.accepted, host.believed_connected) = (true, true),
+                    Ok(id) => {
+                        (connection.accepted, host.believed_connected) = (true, true);
+                        // A leader binds an order to the connection that it has when it proposes the entry.
+                        let is_for_others =
+                            |effect: &Effect| !matches!(effect, Effect::Order { node, .. } if *node == id);
+                        self.proposals.iter_mut().for_each(|proposal| proposal.effects.retain(is_for_others));
+                    }
                     Err(_) => host.connection = None,
                 }
             }
