@@ -203,6 +203,8 @@ fn with_claims(ledger: &Ledger, mut reservation: Reservation, edit: &Reservation
 
 fn commit(ledger: &mut Ledger, reservation: Reservation, warnings: Vec<String>) -> Reply {
     let (id, name) = (reservation.id, reservation.name.clone());
+    let old = ledger.state.reservations.get(&id).cloned();
+    old.as_deref().into_iter().chain([&reservation]).for_each(|version| purge::wake_neighbours_jobs(ledger, version));
     ledger.put_reservation(reservation);
     purge::open_if_due(ledger, id, ledger.now.floor_to_second());
     purge::wake_jobs(ledger, id);

@@ -4,10 +4,12 @@ use berth_model::{
     Ending, Happening, JobId, Key, Meter, Occurrence, Record, Reservation, ReservationFlags, ReservationId, Span,
     Subject, Time, When, Window,
 };
+use itertools::Itertools;
 
 use super::idle::{purge_time, update_keeping, update_occurrence};
 use super::{replace, timing};
 use crate::ledger::Ledger;
+use crate::timeline::Lane;
 use crate::{Effect, State, job};
 
 /// Does what is due, and returns when the reservation next needs a look. One that this changes is looked at again.
@@ -126,6 +128,7 @@ pub fn remove(ledger: &mut Ledger, reservation: &Reservation, why: Ending) {
         ledger.state.jobs_naming(&reservation.name).filter(|job| job.is_pending()).map(|job| job.id).collect();
     let hold = !reservation.has(ReservationFlags::NO_HOLD_JOBS_AFTER_END);
     waiting.into_iter().for_each(|job| job::let_go_of_reservations(ledger, job, hold));
+    wake_neighbours_jobs(ledger, reservation);
     replace::wake_the_wanting(ledger);
 }
 
@@ -133,6 +136,15 @@ pub fn remove(ledger: &mut Ledger, reservation: &Reservation, why: Ending) {
 pub fn wake_jobs(ledger: &mut Ledger, id: ReservationId) {
     let jobs = possible_keepers(&ledger.state, &ledger.state.reservations[&id]);
     ledger.untended.extend(jobs.into_iter().map(Key::Job));
+}
+
+/// `ResvOverRun` ends where the next reservation on a node begins, so that decides which waiting jobs could still start.
+pub fn wake_neighbours_jobs(ledger: &mut Ledger, reservation: &Reservation) {
+    let (state, config) = (&ledger.state, ledger.state.config());
+    let nodes = reservation.nodes().take_while(|_| config.reservation_overrun > Span::ZERO);
+    let holds = nodes.flat_map(|node| ledger.calendar.holds(Lane::node(config, node)));
+    let under_way = holds.map(|hold| hold.entry.reservation.id).filter(|id| state.occurrences.contains_key(id));
+    under_way.unique().collect_vec().into_iter().for_each(|id| wake_jobs(ledger, id));
 }
 
 fn possible_keepers(state: &State, reservation: &Reservation) -> Vec<JobId> {

@@ -137,6 +137,17 @@ fn a_launch_that_was_given_up_does_not_reach_an_agent_that_registers_before_it_h
     assert!(!effects.iter().any(|effect| matches!(effect, Effect::Order { order: Order::Launch(_), .. })));
 }
 
+#[test]
+fn a_waiting_job_that_loses_its_overrun_to_a_new_neighbour_stops_keeping_its_reservation_alive() {
+    let mut site = Site::with_settings(1, "ResvOverRun=10;ResvGuard=0");
+    site.reserve("Res=r Users=ada StartTime=now Duration=30 NodeCnt=1");
+    site.submit(job("ada").inside("r").time("20").held());
+    site.wait("15:00");
+    assert_eq!(site.reservation("r").idle_since, None);
+    site.reserve("Users=bob StartTime=now+15minutes Duration=30 NodeCnt=1");
+    assert_eq!(site.reservation("r").idle_since, Some(site.now()));
+}
+
 /// Reserved and used, in the only occurrence.
 fn hours(site: &mut Site) -> (f64, f64) {
     let query = Query::ReservationUsage { name: None, window: Window::new(Time::EPOCH, Time::NEVER) };
