@@ -105,7 +105,7 @@ impl Judge {
             When::Series(series) => {
                 let from = self.after.now.max(reservation.over_before);
                 let last_skip = series.skipped.last().map_or(from, |skip| skip.0);
-                self.clock.occurrences(series, Window::new(from, from.max(last_skip) + HORIZON))
+                self.clock.occurrences(series, Window::new(from, from.max(last_skip).max(series.anchor.0) + HORIZON))
             }
             When::Floating { .. } => Vec::new(),
         };
