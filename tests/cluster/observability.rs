@@ -163,7 +163,9 @@ fn metrics_follow_the_cluster_and_name_no_user() {
         wait_until(&format!("{series} is {value}"), || cluster.metric(&cluster.leader(), series) == Some(value));
     }
     let finished = |name| cluster.metric(name, "berth_jobs_finished_total{state=\"COMPLETED\"}");
-    assert_eq!(crate::controllers::THREE.into_iter().filter_map(finished).sum::<f64>(), 1.0);
+    let counted = || crate::controllers::THREE.into_iter().filter_map(finished).sum::<f64>();
+    wait_until("the job is counted", || counted() > 0.0);
+    assert_eq!(counted(), 1.0);
     assert!(!cluster.get(&cluster.leader(), "/metrics").1.contains("private"));
     assert_eq!(cluster.metric(&cluster.follower(), "berth_raft_has_leader"), Some(1.0));
 }

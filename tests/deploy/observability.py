@@ -166,7 +166,10 @@ class Metrics(unittest.TestCase):
         submit("--wait", "--reservation=brief", "--wrap=true")
         run("scontrol", "delete", "ReservationName=brief")
         arguments = Path(f"/proc/{pid_of(leader())}/cmdline").read_text().split("\0")
-        metrics = fetch(f"http://{arguments[arguments.index('--http-listen') + 1]}/metrics")
+        url = f"http://{arguments[arguments.index('--http-listen') + 1]}/metrics"
+        # Counts follow a moment after the reply.
+        wait_for("the reservation's end to be counted", lambda: "berth_reservations_ended_total{" in fetch(url))
+        metrics = fetch(url)
         run("promtool", "check", "metrics", stdin=metrics)
 
         panels = json.loads((DEPLOY / "dashboard.json").read_text())["panels"]
