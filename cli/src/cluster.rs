@@ -8,16 +8,11 @@ use berth_model::{
     LicenseRow, Milestone, NodeRow, Outlook, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow,
     UsageRow, Window,
 };
-use berth_protocol::Client;
+use berth_protocol::{Client, unexpected};
 
 /// Fails only for a bad variable in the environment.
 pub fn connect() -> TextResult<Client> {
     Client::from_env().map_err(|refusal| TextError(refusal.detail))
-}
-
-/// For an answer or a reply of the wrong kind.
-pub fn unexpected() -> Refusal {
-    RefusalCode::Internal.because("the controller's answer does not fit the request")
 }
 
 pub fn config(client: &mut Client) -> Result<Arc<ClusterConfig>, Refusal> {

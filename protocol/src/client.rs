@@ -238,6 +238,7 @@ fn expect_reply(response: Response) -> Result<Reply, Refusal> {
     }
 }
 
-fn unexpected() -> Refusal {
+/// For a response of the wrong kind.
+pub fn unexpected() -> Refusal {
     RefusalCode::Internal.because("the controller's response does not fit the request")
 }

@@ -97,7 +97,7 @@ fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool
     let (result, mut notes) = match client.command(Command::CreateReservation { edit: Box::new(edit), test_only }) {
         Ok(Reply::Reserved { warnings, .. }) => ("created", warnings),
         Ok(Reply::WouldReserve(forecast)) => ("can be created", forecast.warnings),
-        Ok(_) => bail!(cluster::unexpected()),
+        Ok(_) => bail!(berth_protocol::unexpected()),
         Err(refusal) if refusal.code == RefusalCode::DuplicateReservation => ("skipped, because it exists", Vec::new()),
         Err(refusal) => bail!(refusal),
     };

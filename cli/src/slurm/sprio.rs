@@ -125,7 +125,7 @@ fn main(args: Vec<OsString>) -> Outcome {
         it.selection.filter.jobs = vec![JobId(0).into()];
     }
     let answer = client.query(Query::Priorities(Box::new(it.selection.filter.clone()))).map_err(refused)?;
-    let Answer::Priorities { weights, rows } = answer else { return Err(refused(cluster::unexpected())) };
+    let Answer::Priorities { weights, rows } = answer else { return Err(refused(berth_protocol::unexpected())) };
     let weights = weights.terms();
     let rows = if it.weights { vec![None] } else { rows.into_iter().map(Some).collect() };
     let lines = rows.into_iter().map(|row| Line { row, weights }).collect();

@@ -32,6 +32,7 @@ use queue::Queue;
 /// Work is counted in nodes looked at, which take some tens of nanoseconds each.
 const HEAD_BUDGET: u64 = 10_000;
 const SLICE_BUDGET: u64 = 10_000;
+/// With more planned starts than this, taking out those behind a job is too slow for a submission.
 const SHORT_PLAN: u32 = 500;
 const LONG_QUEUE: usize = 100;
 /// With more nodes than this, the budget for the head would not reach past its first few jobs.

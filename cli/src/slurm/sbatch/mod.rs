@@ -238,7 +238,7 @@ fn submit(sbatch: &Sbatch, submission: Box<Submission>) -> Outcome {
                 return Err(Failure::exit(final_status(&mut client, job)?));
             }
         }
-        _ => return Err(refused(cluster::unexpected())),
+        _ => return Err(refused(berth_protocol::unexpected())),
     }
     Ok(())
 }

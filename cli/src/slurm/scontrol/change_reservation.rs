@@ -7,7 +7,7 @@ use berth_protocol::now;
 
 use super::{Scontrol, describe_reservation};
 use crate::slurm::console::{Failure, Outcome, Output, print_line};
-use crate::slurm::{clock, cluster, users};
+use crate::slurm::{clock, users};
 
 impl Scontrol {
     pub(super) fn create_reservation(&mut self, pairs: &[Pair]) -> Outcome {
@@ -23,7 +23,7 @@ impl Scontrol {
             }
             other => Err(Failure::refused_plain(
                 "Error creating the reservation",
-                other.err().unwrap_or_else(cluster::unexpected),
+                other.err().unwrap_or_else(berth_protocol::unexpected),
             )),
         }
     }

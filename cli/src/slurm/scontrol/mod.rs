@@ -208,7 +208,7 @@ impl Scontrol {
     fn finish(&self, reply: Result<Reply, Refusal>) -> Result<(), Refusal> {
         match reply? {
             Reply::Done { warnings } | Reply::Reserved { warnings, .. } => self.warn(warnings),
-            _ => return Err(cluster::unexpected()),
+            _ => return Err(berth_protocol::unexpected()),
         }
         Ok(())
     }

@@ -211,7 +211,7 @@ impl Scontrol {
         let refused = |refusal| Failure::refused_plain("job script retrieval failed", refusal);
         let job: JobRef = job.parse()?;
         let Answer::Payload(payload) = self.client.query(Query::Payload(job.id)).map_err(refused)? else {
-            return Err(refused(cluster::unexpected()));
+            return Err(refused(berth_protocol::unexpected()));
         };
         match file.cloned().unwrap_or_else(|| format!("slurm-{}.sh", job.id)).as_str() {
             "-" => Output::with(|out| out.write_bytes(&payload.script)),

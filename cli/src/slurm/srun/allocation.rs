@@ -70,7 +70,7 @@ impl Allocation {
         let Reply::Submitted { job, warnings } =
             client.command(Command::Submit(Box::new(submission))).map_err(refused)?
         else {
-            return Err(refused(cluster::unexpected()));
+            return Err(refused(berth_protocol::unexpected()));
         };
         if !options.quiet {
             program.warn(warnings);
@@ -116,7 +116,7 @@ impl Allocation {
     ) -> Result<Vec<JobRow>, Refusal> {
         let (job, (sender, started)) = (self.job, oneshot::channel());
         thread::spawn(move || sender.send(cluster::wait_for(&mut waiter, job, Milestone::Started)));
-        let mut started = std::pin::pin!(async { started.await.unwrap_or(Err(cluster::unexpected())) });
+        let mut started = std::pin::pin!(async { started.await.unwrap_or(Err(berth_protocol::unexpected())) });
         if let Ok(rows) = timeout_at(submitted + patience.unwrap_or_default().max(MOMENT), &mut started).await {
             return rows;
         }

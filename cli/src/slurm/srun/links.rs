@@ -102,7 +102,7 @@ async fn connect(route: &Route) -> Result<(AgentConnection, u64), Refusal> {
     match opened.await {
         Ok((connection, Packet::Confirm(count))) => Ok((connection, count)),
         Ok((_, Packet::Refused(refusal))) => Err(refusal),
-        Ok(_) => Err(crate::slurm::cluster::unexpected()),
+        Ok(_) => Err(berth_protocol::unexpected()),
         Err(error) => {
             let socket = local::socket_path();
             Err(RefusalCode::Unavailable.because(format!("cannot talk to the agent at {}: {error}", socket.display())))
@@ -117,7 +117,7 @@ async fn stay_connected(mut channel: Channel<ToNode, FromNode>, mut route: Route
         match connect(&route).await {
             Ok(((mut reader, mut writer), their_count)) => {
                 if let Break::Gone = channel.carry(&mut reader, &mut writer, their_count).await {
-                    return crate::slurm::cluster::unexpected();
+                    return berth_protocol::unexpected();
                 }
                 route.resume = Some(channel.received());
                 (deadline, pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);

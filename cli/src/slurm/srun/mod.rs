@@ -101,7 +101,7 @@ fn forecast(mut submission: Submission) -> Outcome {
     let Reply::WouldStart(forecast) =
         cluster::connect()?.command(Command::TestSubmit(submission.into())).map_err(refused)?
     else {
-        return Err(refused(cluster::unexpected()));
+        return Err(refused(berth_protocol::unexpected()));
     };
     job_options::report_forecast(&PROGRAM, &forecast);
     Ok(())
