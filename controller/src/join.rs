@@ -26,7 +26,7 @@ pub async fn run(replica: Arc<Replica>) {
         persist("form a cluster", || form_if_all_are_empty(&replica)).await;
     }
     // Also a member of long standing asks, because its address may be new, or it may have been removed.
-    persist("join the cluster", || petition(&replica, Petition::Join(replica.id(), replica.member.clone()))).await;
+    persist("join the cluster", || ask_for_vote(&replica)).await;
     tracing::info!("this member has a vote");
 
     if replica.conf.changed_since_last_start() {
@@ -74,6 +74,15 @@ async fn form_if_all_are_empty(replica: &Replica) -> anyhow::Result<bool> {
     ensure!(silent.is_empty(), "all peers must answer that they are empty ({})", silent.iter().sorted().join("; "));
     tracing::info!(members = members.len(), "forming a new cluster");
     replica.raft.initialize(members).await?;
+    Ok(true)
+}
+
+async fn ask_for_vote(replica: &Replica) -> anyhow::Result<bool> {
+    let mut recorded = replica.recorded.lock().await;
+    let join = Petition::Join { id: replica.id(), member: replica.member.clone(), recorded: *recorded };
+    let granted = petition(replica, join).await?;
+    *recorded = true;
+    ensure!(granted, "the leader has yet to bring it up to date, at {}", replica.member.address);
     Ok(true)
 }
 

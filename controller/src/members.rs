@@ -12,7 +12,7 @@ use berth_raft_store::{Member, MemberId, TypeConfig};
 use itertools::Itertools;
 use openraft::{ChangeMembers, Instant, RaftMetrics};
 
-use crate::replica::Replica;
+use crate::{peer::PeerRequest, replica::Replica};
 
 type View = RaftMetrics<TypeConfig>;
 
@@ -44,9 +44,14 @@ pub fn successor(view: &View) -> Option<MemberId> {
 
 /// Takes a member one step towards a vote, and says whether it has one. It starts as a learner, and once it has caught
 /// up it replaces any member of the same name, which is its former self on a disk that was lost.
-pub async fn admit(replica: &Replica, id: MemberId, member: Member) -> anyhow::Result<bool> {
+pub async fn admit(replica: &Replica, id: MemberId, member: Member, recorded: bool) -> anyhow::Result<bool> {
     let _one_change = replica.changing_members.lock().await;
     let view = replica.raft_metrics();
+    ensure!(
+        !recorded || view.membership_config.get_node(&id).is_some(),
+        "{} has been removed; stop it, or restart it to join again",
+        member.name
+    );
     let namesakes: BTreeSet<MemberId> = named(&view, &member.name).filter(|&other| other != id).collect();
     ensure!(
         !namesakes.iter().any(|&other| responds(&view, other)),
@@ -73,6 +78,8 @@ pub async fn admit(replica: &Replica, id: MemberId, member: Member) -> anyhow::R
 
 /// `Ok(false)` means that the next leader must do it.
 pub async fn remove(replica: &Replica, name: &str) -> Result<bool, Refusal> {
+    // Before the lock, which a petition that is under way needs in order to end.
+    dismiss(replica, name).await;
     let _one_change = replica.changing_members.lock().await;
     let view = replica.raft_metrics();
     let leaving = find(&view, name)?;
@@ -93,6 +100,13 @@ pub async fn remove(replica: &Replica, name: &str) -> Result<bool, Refusal> {
         RefusalCode::TimedOut.because(format!("the removal was interrupted ({error}); check `berth members`"))
     })?;
     Ok(true)
+}
+
+/// A member that has just started may still be asking to join. One that cannot be told is most likely not running.
+async fn dismiss(replica: &Replica, name: &str) {
+    for (&id, member) in replica.raft_metrics().membership_config.nodes().filter(|(_, member)| member.name == name) {
+        replica.network.ask(member, &PeerRequest::Dismiss(id)).await.ok();
+    }
 }
 
 /// The member of this name, if it could lead.

@@ -44,6 +44,8 @@ pub struct Replica {
     pub stalled: AtomicBool,
     /// Raft takes one change of membership at a time.
     pub changing_members: Mutex<()>,
+    /// A leader has counted this process among the members. It is locked while a petition to join is under way.
+    pub recorded: Mutex<bool>,
     /// A leader's connections close together, and one campaign is enough.
     campaigning: Mutex<()>,
 }
@@ -84,6 +86,7 @@ impl Replica {
             tenure: watch::Sender::new(None),
             stalled: AtomicBool::new(false),
             changing_members: Mutex::new(()),
+            recorded: Mutex::new(false),
             campaigning: Mutex::new(()),
         })
     }

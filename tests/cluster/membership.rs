@@ -75,6 +75,19 @@ fn a_removed_member_is_not_ready_and_rejoins_when_restarted() {
 }
 
 #[test]
+fn a_learner_that_is_removed_while_it_asks_for_its_vote_stays_out() {
+    let cluster = Cluster::up("--nodes 1");
+    // It listens elsewhere than --peers says, so it never catches up.
+    let line = cluster.controller_line("ctl4", "ctl4", &THREE);
+    let line = line.replace("--listen 127.0.0.1:", "--listen 127.0.0.2:");
+    let _learner = cluster.start_line(&line, "ctl4");
+    cluster.wait_for_log("ctl4", "the leader has yet to bring it up to date");
+    cluster.ok("berth members remove ctl4");
+    cluster.wait_for_log("ctl4", "ctl4 has been removed");
+    cluster.wait_for_voters(&THREE);
+}
+
+#[test]
 fn a_second_controller_cannot_take_a_running_ones_name() {
     let cluster = Cluster::up("--nodes 1 --controllers 3");
     let before = cluster.member("ctl3").raft_id;

@@ -30,6 +30,8 @@ pub enum PeerRequest {
     Raft(MemberId, RaftRequest),
     Introduce,
     Petition(Option<Lineage>, Petition),
+    /// Precedes a removal. Once it is answered, no petition of that process can undo the removal.
+    Dismiss(MemberId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +48,12 @@ pub enum RaftRequest {
 /// What a starting member asks of the leader. Each is repeated until it is granted.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Petition {
-    Join(MemberId, Member),
+    /// A process that has been `recorded` as a member only asks for its vote, and is not added a second time.
+    Join {
+        id: MemberId,
+        member: Member,
+        recorded: bool,
+    },
     Configure(Definition),
 }
 

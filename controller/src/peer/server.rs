@@ -40,6 +40,10 @@ async fn answer_all(
             }
             PeerRequest::Raft(target, _) => Err(anyhow::anyhow!("this is member {}, not {target}", replica.id())),
             PeerRequest::Introduce => introduce(replica).await,
+            PeerRequest::Dismiss(target) => {
+                *replica.recorded.lock().await |= target == replica.id();
+                Ok(PeerResponse::Granted)
+            }
             PeerRequest::Petition(lineage, petition) => answer_petition(replica, lineage, petition).await,
         };
         connection.writer.send(&response.unwrap_or_else(|error| PeerResponse::Failed(format!("{error:#}")))).await?;
@@ -90,7 +94,7 @@ pub async fn answer_petition(
         ensure!(theirs.epoch == tenure.lineage.epoch, "a restore has left the data directories apart; {way_out}");
     }
     let granted = match petition {
-        Petition::Join(id, member) => members::admit(replica, id, member).await?,
+        Petition::Join { id, member, recorded } => members::admit(replica, id, member, recorded).await?,
         Petition::Configure(definition) => configure_if_newer(&tenure, definition).await?,
     };
     Ok(if granted { PeerResponse::Granted } else { PeerResponse::NotYet })
