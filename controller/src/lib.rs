@@ -28,6 +28,10 @@ use clap::Parser;
 
 use crate::options::{Invocation, Subcommand};
 
+/// Records are made on one thread and dropped on another, which glibc's allocator serves under a lock.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub fn main() -> ! {
     let outcome = match Invocation::parse() {
         Invocation { subcommand: Some(Subcommand::Restore(options)), .. } => restore::run(options),

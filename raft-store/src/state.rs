@@ -180,6 +180,8 @@ impl Reading<'_> {
     ) -> Result<()> {
         let mut options = ReadOptions::default();
         options.set_iterate_range(range);
+        // Live records are read once, all together, and would only push the history out of the cache.
+        options.fill_cache(!matches!(family, Family::Live));
         let mut cursor = self.instant.raw_iterator_cf_opt(self.state.family(family), options);
         cursor.seek_to_first();
         while let Some((key, value)) = cursor.item() {
