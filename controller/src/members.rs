@@ -12,11 +12,13 @@ use berth_raft_store::{Member, MemberId, TypeConfig};
 use itertools::Itertools;
 use openraft::{ChangeMembers, Instant, RaftMetrics};
 
-use crate::{peer::PeerRequest, replica::Replica};
+use crate::{peer::PeerRequest, replica::Replica, tenure::Tenure};
 
 type View = RaftMetrics<TypeConfig>;
 
 const RESPONDING_WITHIN: Duration = Duration::from_secs(1);
+/// How long a member must have been silent before anything is decided on the ground that it is gone.
+const GONE_AFTER: Duration = Duration::from_secs(2);
 /// A member that lacks no more entries than this is caught up.
 pub const CAUGHT_UP_ENTRIES: u64 = 200;
 
@@ -25,7 +27,7 @@ pub fn list(view: &View) -> Vec<ControllerStatus> {
         name: member.name.clone(),
         role: match id {
             id if id == view.id => ControllerRole::Leader,
-            id if voters(view).contains(&id) => ControllerRole::Follower,
+            id if has_settled_vote(view, id) => ControllerRole::Follower,
             _ => ControllerRole::Learner,
         },
         address: member.address.clone(),
@@ -44,7 +46,13 @@ pub fn successor(view: &View) -> Option<MemberId> {
 
 /// Takes a member one step towards a vote, and says whether it has one. It starts as a learner, and once it has caught
 /// up it replaces any member of the same name, which is its former self on a disk that was lost.
-pub async fn admit(replica: &Replica, id: MemberId, member: Member, recorded: bool) -> anyhow::Result<bool> {
+pub async fn admit(
+    replica: &Replica,
+    tenure: &Tenure,
+    id: MemberId,
+    member: Member,
+    recorded: bool,
+) -> anyhow::Result<bool> {
     let _one_change = replica.changing_members.lock().await;
     let view = replica.raft_metrics();
     ensure!(
@@ -56,6 +64,11 @@ pub async fn admit(replica: &Replica, id: MemberId, member: Member, recorded: bo
     ensure!(
         !namesakes.iter().any(|&other| responds(&view, other)),
         "another running controller is named {}; give each its own --name",
+        member.name
+    );
+    ensure!(
+        namesakes.iter().all(|&other| silence(&view, other).unwrap_or(tenure.began.elapsed()) >= GONE_AFTER),
+        "it is too soon to tell whether the earlier {} is gone",
         member.name
     );
 
@@ -81,17 +94,9 @@ pub async fn remove(replica: &Replica, name: &str) -> Result<bool, Refusal> {
     // Before the lock, which a petition that is under way needs in order to end.
     dismiss(replica, name).await;
     let _one_change = replica.changing_members.lock().await;
-    let view = replica.raft_metrics();
-    let leaving = find(&view, name)?;
-    let staying = &voters(&view) - &leaving;
-    let responding = staying.iter().filter(|&&id| responds(&view, id)).count();
-    if responding * 2 <= staying.len() {
-        return Err(RefusalCode::Disabled.because(format!(
-            "without {name}, only {responding} of {} voters would be responding, which is no majority",
-            staying.len()
-        )));
-    }
-    if leaving.contains(&view.id) {
+    let leaving = find(&replica.raft_metrics(), name)?;
+    let staying = patiently(replica, |view| majority_without(view, name, &leaving)).await?;
+    if leaving.contains(&replica.id()) {
         replica.step_aside().await;
         return Ok(false);
     }
@@ -102,6 +107,18 @@ pub async fn remove(replica: &Replica, name: &str) -> Result<bool, Refusal> {
     Ok(true)
 }
 
+fn majority_without(view: &View, name: &str, leaving: &BTreeSet<MemberId>) -> Result<BTreeSet<MemberId>, Refusal> {
+    let staying = &voters(view) - leaving;
+    let responding = staying.iter().filter(|&&id| responds(view, id)).count();
+    if responding * 2 <= staying.len() {
+        return Err(RefusalCode::Disabled.because(format!(
+            "without {name}, only {responding} of {} voters would be responding, which is no majority",
+            staying.len()
+        )));
+    }
+    Ok(staying)
+}
+
 /// A member that has just started may still be asking to join. One that cannot be told is most likely not running.
 async fn dismiss(replica: &Replica, name: &str) {
     for (&id, member) in replica.raft_metrics().membership_config.nodes().filter(|(_, member)| member.name == name) {
@@ -110,9 +127,18 @@ async fn dismiss(replica: &Replica, name: &str) {
 }
 
 /// The member of this name, if it could lead.
-pub fn candidate(view: &View, name: &str) -> Result<MemberId, Refusal> {
-    let able = find(view, name)?.into_iter().find(|&id| voters(view).contains(&id) && responds(view, id));
-    able.ok_or_else(|| RefusalCode::Disabled.because(format!("{name} is not responding, or has no vote yet")))
+pub async fn candidate(replica: &Replica, name: &str) -> Result<MemberId, Refusal> {
+    let named = find(&replica.raft_metrics(), name)?;
+    let able = |view: &View| named.iter().copied().find(|&id| voters(view).contains(&id) && responds(view, id));
+    let unable = || RefusalCode::Disabled.because(format!("{name} is not responding, or has no vote yet"));
+    patiently(replica, |view| able(view).ok_or_else(unable)).await
+}
+
+/// Gives silent members time to answer before `check` refuses.
+async fn patiently<T>(replica: &Replica, check: impl Fn(&View) -> Result<T, Refusal> + Sync) -> Result<T, Refusal> {
+    let answers = replica.raft.wait(Some(GONE_AFTER));
+    let view = answers.metrics(|view| check(view).is_ok(), "members answer").await;
+    check(&view.unwrap_or_else(|_| replica.raft_metrics()))
 }
 
 async fn change(replica: &Replica, voters: BTreeSet<MemberId>, leaving: BTreeSet<MemberId>) -> anyhow::Result<()> {
@@ -140,9 +166,18 @@ fn voters(view: &View) -> BTreeSet<MemberId> {
     view.membership_config.voter_ids().collect()
 }
 
+/// Until a change is complete, the cluster also needs a majority of the voters from before it.
+fn has_settled_vote(view: &View, id: MemberId) -> bool {
+    view.committed_membership_config.get_joint_config().iter().all(|voters| voters.contains(&id))
+}
+
 fn responds(view: &View, id: MemberId) -> bool {
-    let answered = view.heartbeat.as_ref().and_then(|answers| *answers.get(&id)?);
-    id == view.id || answered.is_some_and(|at| at.elapsed() < RESPONDING_WITHIN)
+    id == view.id || silence(view, id).is_some_and(|silence| silence < RESPONDING_WITHIN)
+}
+
+/// `None` if it has never answered this leader.
+fn silence(view: &View, id: MemberId) -> Option<Duration> {
+    Some((*view.heartbeat.as_ref()?.get(&id)?)?.elapsed())
 }
 
 fn lag(view: &View, id: MemberId) -> Option<u64> {

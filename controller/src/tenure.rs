@@ -40,6 +40,7 @@ pub struct Tenure {
     pub leader: leader::Handle,
     pub fence: Fence,
     pub lineage: Lineage,
+    pub began: Instant,
 }
 
 pub struct Threads {
@@ -112,7 +113,7 @@ async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs
 
     let chronicle = chronicle.start_on(&threads.chronicle);
     let leader = Leader::new(core, replica.clone(), fence, lineage, chronicle, programs.clone());
-    Ok(Tenure { leader: leader.start_on(&threads.leader), fence, lineage })
+    Ok(Tenure { leader: leader.start_on(&threads.leader), fence, lineage, began })
 }
 
 /// Opens the tenure to agents, and watches over the actor. Returns why it cannot go on.

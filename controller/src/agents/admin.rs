@@ -66,7 +66,7 @@ impl Exchange {
     }
 
     async fn move_leadership(&self, name: &str) -> Result<(), Halt> {
-        let successor = members::candidate(&self.replica.raft_metrics(), name)?;
+        let successor = members::candidate(&self.replica, name).await?;
         if successor == self.replica.id() {
             return Ok(());
         }

@@ -94,7 +94,7 @@ pub async fn answer_petition(
         ensure!(theirs.epoch == tenure.lineage.epoch, "a restore has left the data directories apart; {way_out}");
     }
     let granted = match petition {
-        Petition::Join { id, member, recorded } => members::admit(replica, id, member, recorded).await?,
+        Petition::Join { id, member, recorded } => members::admit(replica, &tenure, id, member, recorded).await?,
         Petition::Configure(definition) => configure_if_newer(&tenure, definition).await?,
     };
     Ok(if granted { PeerResponse::Granted } else { PeerResponse::NotYet })
