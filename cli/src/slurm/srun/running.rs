@@ -144,11 +144,15 @@ impl<'a> Running<'a> {
 
     /// TERM, KillWait, KILL.
     fn terminate(&mut self) {
+        self.ask_tasks_to_end();
+        self.kill_within(self.layout.kill_wait.duration());
+    }
+
+    fn ask_tasks_to_end(&mut self) {
         if !std::mem::replace(&mut self.terminated, true) {
             self.broadcast(&ToNode::Signal(SIGCONT));
             self.broadcast(&ToNode::Signal(SIGTERM));
         }
-        self.kill_within(self.layout.kill_wait.duration());
     }
 
     /// Ends the step because of one task or node.
@@ -217,7 +221,9 @@ impl<'a> Running<'a> {
             }
             Ok(FromNode::Stopping { line, .. }) => {
                 line.into_iter().for_each(|line| self.write_line(line));
-                self.terminate();
+                self.ask_tasks_to_end();
+                // The nodes kill at KillWait themselves. If the tasks died just before, that would hit their epilogs.
+                self.kill_within(self.layout.kill_wait.duration() + LAST_WAIT);
             }
             Ok(FromNode::Held(_) | FromNode::Busy | FromNode::Placed(_) | FromNode::Filed) => {}
         }
