@@ -8,6 +8,8 @@ use std::{fs, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+const PF_EXITING: u32 = 4;
+
 /// Empty for a process that is gone, or that is not ours to look at.
 pub fn arguments(pid: Pid) -> Vec<OsString> {
     strings(pid, "cmdline")
@@ -22,7 +24,7 @@ fn strings(pid: Pid, file: &str) -> Vec<OsString> {
     bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
-/// Whether it was sent SIGKILL. `None` once it has let go of its files, even if nobody has reaped it.
+/// Whether it was sent SIGKILL or has begun to exit. `None` once it has let go of its files, reaped or not.
 fn is_doomed(pid: Pid) -> Option<bool> {
     let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
@@ -31,11 +33,16 @@ fn is_doomed(pid: Pid) -> Option<bool> {
         return None;
     }
     let pending = u64::from_str_radix(field("ShdPnd:")?, 16).ok()?;
-    Some(pending & (1 << (Signal::SIGKILL as i32 - 1)) != 0)
+    Some(pending & (1 << (Signal::SIGKILL as i32 - 1)) != 0 || kernel_flags(pid)? & PF_EXITING != 0)
 }
 
-/// `kill -9` returns before its target has given up its ports and locks.
-pub fn wait_if_killed(pid: Pid) {
+fn kernel_flags(pid: Pid) -> Option<u32> {
+    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&bytes).rsplit_once(')')?.1.split_whitespace().nth(6)?.parse().ok()
+}
+
+/// A process loses its arguments, and `kill -9` returns, before it has given up its ports and locks.
+pub fn wait_if_ending(pid: Pid) {
     wait_until(Duration::from_secs(10), || is_doomed(pid) != Some(true));
 }
 

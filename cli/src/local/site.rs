@@ -112,7 +112,7 @@ impl Site {
     /// A pid file may outlive its process, so the number counts only if the process has the daemon's arguments.
     pub fn running(&self, daemon: &Daemon) -> Option<Pid> {
         let pid = Pid::from_raw(fs::read_to_string(self.pid_file(daemon)).ok()?.trim().parse().ok()?);
-        process::wait_if_killed(pid);
+        process::wait_if_ending(pid);
         process::arguments(pid).contains(&self.state(daemon).into()).then_some(pid)
     }
 

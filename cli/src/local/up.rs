@@ -140,9 +140,11 @@ fn checked(files: &[(PathBuf, String)]) -> anyhow::Result<ClusterConfig> {
 }
 
 fn daemons(controllers: usize, nodes: Vec<String>) -> anyhow::Result<Vec<Daemon>> {
+    // An address of its own, so that no other cluster takes a port while its daemon is not running.
+    let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), 1);
     // Below the ports that the kernel gives to outgoing connections, so that they are still free after a restart.
     let candidates = iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(10_000).unique();
-    let mut free = candidates.filter_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?.local_addr().ok());
+    let mut free = candidates.filter_map(|port| TcpListener::bind((host, port)).ok()?.local_addr().ok());
     let mut address = || free.next().map(|address| address.to_string()).context("no loopback port is free");
     let mut daemons = Vec::new();
     for number in 1..=controllers {
