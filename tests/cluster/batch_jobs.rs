@@ -88,7 +88,7 @@ fn job_that_cannot_start_says_why() {
         cluster.wait_for_job(&job, "%T", "FAILED");
         assert_mentions(&cluster.ok(&format!("berth why job {job}")), &[cause]);
     }
-    assert_eq!(cluster.ok("sinfo -h -o %T"), "idle");
+    cluster.wait_for("sinfo -h -o %T", "idle");
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn job_that_blocks_on_its_output_file_can_be_cancelled() {
 
 #[test]
 fn cancelled_job_gets_term_and_then_kill() {
-    let cluster = small("--nodes 1 --set KillWait=1");
+    let cluster = small("--nodes 1 --set KillWait=5");
     cluster.script("job", "trap 'echo ignored' TERM; echo $$ >pid; while :; do sleep 1 & wait; done");
     let job = cluster.submit("-o out job");
     let pid = pid_in(&cluster, "pid");
@@ -189,12 +189,14 @@ fn job_that_loses_its_supervisor_is_killed_and_requeued() {
 #[test]
 fn job_of_a_silent_node_runs_elsewhere_and_its_old_attempt_is_killed() {
     let cluster = small("--nodes 2 --set SlurmdTimeout=5");
-    cluster.submit("--wrap 'echo $$ >$SLURMD_NODENAME; exec sleep 100'");
-    let old = pid_in(&cluster, "n1");
-    cluster.kill("n1");
-    let new = pid_in(&cluster, "n2");
+    let job = cluster.submit("--wrap 'echo $$ >$SLURMD_NODENAME; exec sleep 100'");
+    cluster.wait_for_job(&job, "%T", "RUNNING");
+    let first = cluster.job(&job, "%N");
+    let old = pid_in(&cluster, &first);
+    cluster.kill(&first);
+    let new = pid_in(&cluster, if first == "n1" { "n2" } else { "n1" });
     cluster.restart();
-    cluster.wait_for("sinfo -h -n n1 -o %T", "idle");
+    cluster.wait_for(&format!("sinfo -h -n {first} -o %T"), "idle");
     wait_until("the old attempt is killed", || !is_alive(old));
     assert!(is_alive(new));
 }

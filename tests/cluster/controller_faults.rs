@@ -30,7 +30,7 @@ fn a_long_time_without_a_leader_downs_no_node_and_repeats_no_job() {
     cluster.restart();
     cluster.ok("touch finish");
     cluster.wait_for_job(&job, "%T", "COMPLETED");
-    assert_eq!(cluster.ok("cat runs; sinfo -h -o '%t %E'"), "ran\nidle none");
+    cluster.wait_for("cat runs; sinfo -h -o '%t %E'", "ran\nidle none");
 }
 
 #[test]
@@ -81,7 +81,10 @@ fn a_node_that_fails_every_launch_drains_and_the_job_keeps_its_requeues() {
     let cluster = Cluster::unstarted();
     cluster.script("prolog", "[ \"$SLURMD_NODENAME\" != n1 ] || { echo no scratch; exit 1; }");
     cluster.ok("berth up \"$CLUSTER\" --controllers 1 --nodes 2 --set Prolog=$WORK/prolog --set MaxBatchRequeue=1");
+    cluster.ok("scontrol update NodeName=n2 State=DRAIN Reason=later");
     let job = cluster.submit("--wrap 'echo $SLURMD_NODENAME ${SLURM_RESTART_COUNT:-0}'");
+    cluster.wait_for_text("sinfo -h -n n1 -o %t", "drain");
+    cluster.ok("scontrol update NodeName=n2 State=RESUME");
     cluster.wait_for_job(&job, "%T", "COMPLETED");
     assert_eq!(cluster.ok(&format!("cat slurm-{job}.out")), "n2 0");
     assert_mentions(&cluster.ok("sinfo -h -n n1 -o '%t %E'"), &["drain", "no scratch"]);

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, is_alive, wait_until};
+use crate::harness::{Cluster, has_let_go, wait_until};
 
 pub const THREE: [&str; 3] = ["ctl1", "ctl2", "ctl3"];
 
@@ -87,12 +87,13 @@ impl Cluster {
     /// Sends SIGTERM, and waits for the daemon to end.
     pub fn stop(&self, daemon: &str) {
         self.signal(daemon, Signal::SIGTERM);
-        wait_until(&format!("{daemon} has stopped"), || !is_alive(self.pid(daemon)));
+        wait_until(&format!("{daemon} has stopped"), || has_let_go(self.pid(daemon)));
     }
 
     /// The command line of a controller on a free port, with `peers` before itself in `--peers`.
     pub fn controller_line(&self, name: &str, data: &str, peers: &[&str]) -> String {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let host = self.address("ctl1").parse::<SocketAddr>().unwrap().ip();
+        let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
         let peers: String = peers.iter().map(|peer| format!("{peer}={},", self.address(peer))).collect();
         format!(
             "exec berth-controller --name {name} --data-dir \"$CLUSTER\"/data/{data} --listen {address} \

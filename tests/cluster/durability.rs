@@ -47,7 +47,7 @@ fn after_every_daemon_is_killed_all_state_is_back_with_true_exit_codes() {
     cluster.wait_for("ls gone", "gone");
     cluster.restart();
 
-    assert_eq!(cluster.ok(&state), before);
+    cluster.wait_for(&state, &before);
     cluster.wait_for_job(&ending, "%T", "FAILED");
     assert_eq!(field(&cluster.ok(&format!("scontrol show job {ending}")), "ExitCode"), "7:0");
     assert_eq!(cluster.ok("cat starts"), "x");

@@ -74,9 +74,9 @@ fn a_quarantined_node_runs_only_its_check() {
 fn a_reserved_node_has_no_reason_and_can_be_drained() {
     let cluster = cluster(1);
     reserve(&cluster, "r", "Nodes=n1");
-    assert_eq!(cluster.ok("sinfo -h -n n1 -o '%t %E'"), "resv none");
+    cluster.wait_for("sinfo -h -n n1 -o '%t %E'", "resv none");
     cluster.ok("scontrol update NodeName=n1 State=DRAIN Reason=health");
-    assert_eq!(cluster.ok("sinfo -h -n n1 -o '%t %E'"), "drain health");
+    cluster.wait_for("sinfo -h -n n1 -o '%t %E'", "drain health");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn an_hourly_reservation_of_cores_holds_nothing_between_occurrences() {
         assert_eq!(shown(&cluster, "h", "CoreCnt"), "2");
         let whole_node = cluster.submit("-c4 -t1 --wrap true");
         cluster.wait_for_job(&whole_node, "%T", "COMPLETED");
-        assert_eq!(cluster.ok("sinfo -h -o '%t %C'"), "idle 0/4/0/4");
+        cluster.wait_for("sinfo -h -o '%t %C'", "idle 0/4/0/4");
     }
 }
 

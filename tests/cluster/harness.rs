@@ -101,7 +101,7 @@ impl Cluster {
     /// Sends SIGKILL, and waits for it to take effect.
     pub fn kill(&self, daemon: &str) {
         self.signal(daemon, Signal::SIGKILL);
-        wait_until(&format!("{daemon} is dead"), || !is_alive(self.pid(daemon)));
+        wait_until(&format!("{daemon} is dead"), || has_let_go(self.pid(daemon)));
     }
 
     /// Starts the daemons that are not running.
@@ -230,6 +230,12 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 /// A zombie counts as dead.
 pub fn is_alive(pid: Pid) -> bool {
     fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|arguments| !arguments.is_empty())
+}
+
+/// A daemon's threads may hold its ports and locks for a moment after it has stopped counting as alive.
+pub fn has_let_go(pid: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"));
+    status.ok().is_none_or(|status| status.contains("State:\tZ") && status.contains("Threads:\t1\n"))
 }
 
 #[track_caller]

@@ -1,7 +1,7 @@
 //! Prologs, epilogs and the other programs that a site has its nodes run.
 
 use crate::batch_jobs::{pid_in, small};
-use crate::harness::{Cluster, assert_mentions, is_alive};
+use crate::harness::{Cluster, assert_mentions, is_alive, wait_until};
 
 const BOTH: &str = "--set Prolog=$WORK/prolog --set Epilog=$WORK/epilog";
 
@@ -116,20 +116,23 @@ fn endless_epilog_is_killed_and_drains_its_node() {
     hook(&cluster, "epilog", "echo waiting for the file server; sleep 100 & echo $! >pid; wait");
     cluster.ok("sbatch -W --wrap true");
     assert_mentions(&cluster.ok("sinfo -h -o '%T %E'"), &["drain", "timed out", "waiting for the file server"]);
-    assert!(!is_alive(pid_in(&cluster, "pid")));
+    let pid = pid_in(&cluster, "pid");
+    wait_until("its child is killed too", || !is_alive(pid));
 }
 
 #[test]
 fn failed_prolog_drains_its_node_and_the_job_runs_elsewhere() {
     let cluster = small("--nodes 2 --set Prolog=$WORK/prolog.d/*");
     cluster.ok("mkdir prolog.d");
-    hook(&cluster, "prolog.d/check", "[ $SLURMD_NODENAME = n2 ] || { echo scratch is full; exit 2; }");
-    cluster.ok("sbatch -W -o out --wrap 'echo $SLURMD_NODENAME'");
-    assert_eq!(cluster.ok("cat out"), "n2");
-    assert_mentions(&cluster.ok("sinfo -h -n n1 -o '%T %E'"), &["drain", "Prolog", "scratch is full"]);
-    cluster.ok("scontrol update node=n1 state=resume");
-    assert_eq!(cluster.ok("srun printenv SLURMD_NODENAME"), "n2");
-    assert_mentions(&cluster.ok("sinfo -h -n n1 -o %T"), &["drain"]);
+    let fails_once = "[ -e failed ] || { echo $SLURMD_NODENAME >failed; echo scratch is full; exit 2; }";
+    hook(&cluster, "prolog.d/check", fails_once);
+    for line in ["sbatch -Q -W -o out --wrap 'echo $SLURMD_NODENAME' && cat out", "srun printenv SLURMD_NODENAME"] {
+        let mut nodes = [cluster.ok(line), cluster.ok("cat failed")];
+        nodes.sort();
+        assert_eq!(nodes, ["n1", "n2"]);
+        assert_mentions(&cluster.ok("sinfo -h -n $(cat failed) -o '%T %E'"), &["drain", "Prolog", "scratch is full"]);
+        cluster.ok("scontrol update node=$(cat failed) state=resume && rm failed");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::harness::{ADA, Cluster, assert_mentions, is_alive, needs_root, wait_u
 #[test]
 fn a_script_runs_in_a_reservation_through_the_leaders_death() {
     let cluster = Cluster::up("");
-    assert_eq!(cluster.ok("sinfo -h -o '%P %N %c %m %t'"), "batch* n[1-4] 4 4000 idle");
+    cluster.wait_for("sinfo -h -o '%P %N %c %m %t'", "batch* n[1-4] 4 4000 idle");
     cluster.ok("scontrol create reservation=demo StartTime=now Duration=10 Nodes=n3 Users=$(id -un)");
     cluster.script(
         "job",
@@ -33,7 +33,7 @@ fn env_leads_to_the_cluster_and_up_starts_only_what_is_missing() {
 
     let (controller, agent) = (cluster.pid("ctl1"), cluster.pid("n1"));
     cluster.kill("n1");
-    assert_eq!(cluster.ok("sinfo -h -n n2 -o %t"), "idle");
+    cluster.wait_for("sinfo -h -n n2 -o %t", "idle");
     cluster.restart();
     assert_eq!(cluster.pid("ctl1"), controller);
     assert_ne!(cluster.pid("n1"), agent);

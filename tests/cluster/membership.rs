@@ -79,7 +79,8 @@ fn a_learner_that_is_removed_while_it_asks_for_its_vote_stays_out() {
     let cluster = Cluster::up("--nodes 1");
     // It listens elsewhere than --peers says, so it never catches up.
     let line = cluster.controller_line("ctl4", "ctl4", &THREE);
-    let line = line.replace("--listen 127.0.0.1:", "--listen 127.0.0.2:");
+    let listen = line.split_whitespace().skip_while(|&word| word != "--listen").nth(1).unwrap();
+    let line = line.replacen(listen, "127.0.0.1:0", 1);
     let _learner = cluster.start_line(&line, "ctl4");
     cluster.wait_for_log("ctl4", "the leader has yet to bring it up to date");
     cluster.ok("berth members remove ctl4");

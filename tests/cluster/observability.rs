@@ -137,7 +137,8 @@ fn logs_carry_trace_ids_and_users_text_cannot_forge_a_line() {
 
     cluster.stop("ctl1");
     cluster.ok("BERTH_LOG_FORMAT=json berth up \"$CLUSTER\"");
-    let job = cluster.ok(&format!("TRACEPARENT=00-{TRACE}-{CALLERS_SPAN}-01 sbatch --parsable --wrap true"));
+    let job =
+        cluster.ok(&format!("TRACEPARENT=00-{TRACE}-{CALLERS_SPAN}-01 sbatch --parsable -b now+1day --wrap true"));
     cluster.ok(&format!("scontrol hold {job}"));
     cluster.wait_for_log("ctl1", "held by");
     let line: Value =
