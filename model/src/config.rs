@@ -348,4 +348,9 @@ impl Partition {
     pub fn default_limit(&self) -> Span {
         self.default_time.unwrap_or(self.max_time)
     }
+
+    /// The limit that a job gets here, unless something cuts it.
+    pub fn limit_for(&self, asked: Option<Span>) -> Span {
+        asked.unwrap_or(self.default_limit()).min(self.max_time)
+    }
 }

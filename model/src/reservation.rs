@@ -123,7 +123,7 @@ pub struct Occurrence {
     pub hook_time_at: Time,
 }
 
-/// Node-hours, where part of a node counts by its share of the node's CPUs.
+/// Node-hours, where part of a node counts by its share of the CPUs, or of the GPUs if only those were asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meter {
     pub read_at: Time,
@@ -132,6 +132,13 @@ pub struct Meter {
     /// The nodes reserved and used since `read_at`.
     pub reserved_nodes: f64,
     pub used_nodes: f64,
+}
+
+impl Demand {
+    /// If it does not, a part of a node has a CPU for each GPU, or outsiders could make those useless.
+    pub fn counts_cpus(&self) -> bool {
+        !self.cores.is_empty() || self.total.cpus.is_some() || self.per_node.cpus.is_some()
+    }
 }
 
 impl Reservation {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use berth_model::text::{hostlist, time};
 use berth_model::{
     ClusterConfig, Condition, Counters, Identity, Job, JobId, JobRef, JobSpec, JobState, Key, Node, NodeId, NodeSet,
-    Occurrence, Receipt, Record, RequestId, Reservation, ReservationId, Share, Time,
+    Occurrence, Receipt, Record, RequestId, Reservation, ReservationId, Resources, Share, Time,
 };
 use imbl::{OrdMap, OrdSet};
 use itertools::{EitherOrBoth, Itertools};
@@ -45,6 +45,8 @@ pub struct State {
     /// By reservation, and whether the job is placed.
     keepers: JobIndex<(ReservationId, bool)>,
     placed_in: JobIndex<ReservationId>,
+    /// What the running keepers of each reservation hold of each node.
+    kept_use: OrdMap<(ReservationId, NodeId), Resources>,
     license_holders: JobIndex<String>,
     completing: JobIndex<()>,
     /// Running jobs that have `--signal=R:`.
@@ -121,6 +123,7 @@ impl Default for State {
             naming: JobIndex::new(),
             keepers: JobIndex::new(),
             placed_in: JobIndex::new(),
+            kept_use: OrdMap::new(),
             completing: JobIndex::new(),
             guests: JobIndex::new(),
             license_holders: JobIndex::new(),
@@ -279,6 +282,12 @@ impl State {
         self.resolve(self.keepers.get((reservation, true)))
     }
 
+    /// What the running keepers hold, in node order.
+    pub(crate) fn use_of(&self, reservation: ReservationId) -> impl Iterator<Item = (NodeId, Resources)> {
+        let from_there = self.kept_use.range((reservation, NodeId(0))..);
+        from_there.map_while(move |(&(id, node), &used)| (id == reservation).then_some((node, used)))
+    }
+
     /// The running jobs that started in the reservation, perhaps in an earlier occurrence.
     pub(crate) fn jobs_placed_in(&self, reservation: ReservationId) -> impl Iterator<Item = &Arc<Job>> {
         self.resolve(self.placed_in.get(reservation))
@@ -416,6 +425,27 @@ impl State {
         self.tally.carry_up(&self.accounts, account, true);
     }
 
+    fn count_kept_use(&mut self, live: [Option<&Job>; 2]) {
+        let [old, new] = live.map(|job| {
+            job.into_iter().flat_map(|job| {
+                let shares = || job.run.iter().flat_map(|run| run.held_shares());
+                job.keeps_alive.iter().flat_map(move |&id| shares().map(move |it| ((id, it.node), it.resources)))
+            })
+        });
+        for change in old.merge_join_by(new, |old, new| old.0.cmp(&new.0)) {
+            let (key, more) = match change {
+                EitherOrBoth::Both(old, new) if old == new => continue,
+                EitherOrBoth::Both((key, old), (_, new)) => (key, new - old),
+                EitherOrBoth::Left((key, old)) => (key, Resources::NONE - old),
+                EitherOrBoth::Right(new) => new,
+            };
+            match self.kept_use.get(&key).copied().unwrap_or_default() + more {
+                Resources::NONE => self.kept_use.remove(&key),
+                used => self.kept_use.insert(key, used),
+            };
+        }
+    }
+
     fn index_job(&mut self, id: JobId, change: [Option<&Job>; 2]) {
         let array_id = |job: &Job| job.array.as_ref().map(|array| array.array_id);
         let unfinished = change.map(|job| job.filter(|job| !job.is_finished()));
@@ -432,6 +462,7 @@ impl State {
         self.naming.update(id, unfinished, |job| job.spec.reservations.iter().cloned().sorted().dedup());
         self.keepers.update(id, change, |job| job.keeps_alive.iter().map(|&id| (id, !job.is_pending())));
         let live = change.map(|job| job.filter(|job| job.live_run().is_some()));
+        self.count_kept_use(live);
         self.license_holders
             .update(id, live, |job| job.spec.shape.licenses.iter().map(|license| license.name.clone()).sorted());
         self.placed_in.update(id, live, |job| job.run.as_ref()?.reservation.as_ref().map(|(id, _)| *id));

@@ -118,9 +118,9 @@ fn parse_value(key: Key, op: Op, text: &str) -> TextResult<Vec<Setting>> {
         Key::UsageFactor if cleared => Setting::UsageFactor(1.0),
         Key::UsageFactor => Setting::UsageFactor(text.parse().map_err(|_| TextError::expected(text, "a number"))?),
         Key::Preempt => Setting::Preempts(list_changes(op, &lower)),
-        Key::PreemptMode if cleared || lower == "cluster" || lower == "off" => Setting::PreemptMode(None),
+        Key::PreemptMode if cleared || lower == "cluster" => Setting::PreemptMode(None),
         Key::PreemptMode => Setting::PreemptMode(Some(
-            text.parse().map_err(|_| TextError::expected(text, "cancel, requeue or cluster"))?,
+            text.parse().map_err(|_| TextError::expected(text, "cancel, requeue, off or cluster"))?,
         )),
         Key::GraceTime if text.contains(':') => Setting::GraceTime(time::parse_duration(text)?),
         Key::GraceTime => {

@@ -142,12 +142,15 @@ fn apply(edit: &mut ReservationEdit, key: Key, pair: &Pair, now: Time, zone: &Ti
         }
         Key::Nodes if value.eq_ignore_ascii_case("ALL") => edit.nodes = Some((pair.op, NodeChoice::All)),
         Key::Nodes => edit.nodes = Some((pair.op, NodeChoice::Named(hostlist::expand(value)?))),
-        Key::NodeCount => edit.node_count = Some(parse_count(value)?),
+        Key::NodeCount => edit.node_count = Some(given.map_or(Ok(0), parse_count)?),
         Key::Cores => edit.cores = Some(comma_list(value).map(parse_count).try_collect()?),
         Key::Tres | Key::TresPerNode => apply_tres(edit, value, key == Key::TresPerNode)?,
         Key::Licenses => edit.licenses.get_or_insert_default().extend(parse_licenses(value)?),
         Key::Features => edit.features = Some(given.map(str::parse).transpose()?),
         Key::Partition => edit.partition = Some(given.map(String::from)),
+        Key::Access(list @ (AccessKind::Accounts | AccessKind::Qos)) => {
+            edit.access.extend(parse_access(list, pair.op, &value.to_lowercase())?);
+        }
         Key::Access(list) => edit.access.extend(parse_access(list, pair.op, value)?),
         Key::MaxStartDelay => {
             edit.max_start_delay = Some(given.map(time::parse_duration).transpose()?.filter(|&span| span > Span::ZERO));

@@ -10,15 +10,18 @@ mod sizing;
 pub use misfit::describe_misfit;
 pub use obstacle::Obstacle;
 pub use route::{
-    Route, last_start_inside, least_time, requested_limit, reservation_cutoff, time_needed_inside, usable_occurrences,
+    Route, last_start_inside, least_time, requested_limit, reservation_cutoff, time_needed_inside, uncut_limit,
+    usable_occurrences,
 };
 pub use sizing::{Sizing, gpu_kind_matches, with_defaults};
 
 use std::cell::Cell;
 
 use berth_model::{Job, NodeId, NodeSet, Partition, Reason, ReservationId, Resources, Span, Time, Window};
+use itertools::Itertools;
 
 use crate::State;
+use crate::policy::limits;
 use crate::timeline::{Booking, Bookings, Calendar, Lane, Probe, Standing, Stay, tokens};
 use search::Quest;
 
@@ -71,11 +74,14 @@ impl<'a> Scene<'a> {
     pub fn place(&self, job: &Job, starts: (Time, Time)) -> Result<Option<Placement>, Reason> {
         let (mut best, mut latest) = (Ok(None), starts.1);
         for route in route::routes(self, job)? {
-            let Some(mut placement) = self.follow(job, &route, (starts.0, latest)) else { continue };
-            if let Err(limit) = crate::policy::limits::check_placement(self.state, job, route.partition, &placement) {
-                best = best.and_then(|best| best.map(Some).ok_or(limit));
-                continue;
-            }
+            let mut placement = match self.follow_within_limits(job, &route, (starts.0, latest)) {
+                None => continue,
+                Some(Ok(placement)) => placement,
+                Some(Err(limit)) => {
+                    best = best.and_then(|best| best.map(Some).ok_or(limit));
+                    continue;
+                }
+            };
             placement.waits_until = self.complete_wait(job, &route, &placement);
             if placement.start() == starts.0 || placement.waits_until.is_some() {
                 return Ok(Some(placement));
@@ -126,12 +132,32 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn follow(&self, job: &Job, route: &Route, starts: (Time, Time)) -> Option<Placement> {
+    /// A job with a range of nodes takes fewer where a limit calls for it: in proportion, or else the fewest.
+    fn follow_within_limits(
+        &self,
+        job: &Job,
+        route: &Route,
+        starts: (Time, Time),
+    ) -> Option<Result<Placement, Reason>> {
+        let check =
+            |placement| limits::check_placement(self.state, job, route.partition, &placement).map(|()| placement);
+        let excess = match check(self.follow(job, route, starts, u32::MAX)?) {
+            Ok(placement) => return Some(Ok(placement)),
+            Err(excess) => excess,
+        };
+        let range = job.spec.shape.nodes.filter(|(least, most)| least < most);
+        let fewest = range.map(|(least, _)| least.max(route.partition.min_nodes));
+        let counts = fewest.into_iter().flat_map(|fewest| [excess.nodes_with_room.max(fewest), fewest]).dedup();
+        let mut narrower = counts.filter_map(|count| check(self.follow(job, route, starts, count)?).ok());
+        Some(narrower.next().ok_or(excess.reason))
+    }
+
+    fn follow(&self, job: &Job, route: &Route, starts: (Time, Time), most_nodes: u32) -> Option<Placement> {
         let (from, latest) = (starts.0.max(route.earliest), starts.1.min(route.latest));
         if from > latest {
             return None;
         }
-        let sizing = Sizing::in_partition(self.state, job, route.partition);
+        let sizing = Sizing::in_partition(self.state, job, route.partition, most_nodes);
 
         let search = |length, latest| {
             let quest = Quest {

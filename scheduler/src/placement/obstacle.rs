@@ -94,7 +94,8 @@ impl Scene<'_> {
         let unreserved = Calendar::default();
         let routes = route::routes(self, job).unwrap_or_default();
         let found = routes.iter().rev().find_map(|route| {
-            let placement = Scene { calendar: &unreserved, ..*self }.follow(job, route, (self.now, self.now))?;
+            let placement =
+                Scene { calendar: &unreserved, ..*self }.follow(job, route, (self.now, self.now), u32::MAX)?;
             Some((route, placement))
         });
         let Some((route, placement)) = found else { return Vec::new() };
@@ -132,6 +133,6 @@ impl Scene<'_> {
     }
 
     fn starts_now(&self, job: &Job, route: &Route, calendar: &Calendar) -> bool {
-        Scene { calendar, picky: false, ..*self }.follow(job, route, (self.now, self.now)).is_some()
+        Scene { calendar, picky: false, ..*self }.follow(job, route, (self.now, self.now), u32::MAX).is_some()
     }
 }

@@ -1,7 +1,7 @@
 //! The ways in which a job may run: in which partition, and inside, outside or across reservations.
 
 use berth_model::{
-    Job, NodeSet, Partition, PartitionState, Reason, ReservationFlags, ReservationId, Span, Time, Window,
+    Job, NodeSet, Partition, PartitionState, Reason, ReservationFlags, ReservationId, Run, Span, Time, Window,
 };
 
 use super::{Scene, Sizing};
@@ -54,7 +54,7 @@ fn ordinary<'a>(scene: &Scene<'a>, job: &Job, partition: &'a Partition) -> Resul
     if let Some(reason) = super::partition_limit_exceeded(job, &Sizing::of(state, job), partition) {
         return Err(reason);
     }
-    let limit = spec.time_limit.unwrap_or(partition.default_limit()).min(partition.max_time);
+    let limit = partition.limit_for(spec.time_limit);
     let mut nodes = state.inventory().partition(&partition.name);
     nodes.keep(scene.usable);
     if let Some(constraint) = &spec.shape.constraint {
@@ -231,6 +231,11 @@ pub fn usable_occurrences<'a>(
 pub fn requested_limit(state: &State, job: &Job) -> Span {
     let partition = job.spec.partitions.first().and_then(|name| state.config().partition(name));
     job.spec.time_limit.or(partition.map(Partition::default_limit)).unwrap_or(Span::UNLIMITED)
+}
+
+/// The limit that a running job would have, had nothing cut it.
+pub fn uncut_limit(state: &State, job: &Job, run: &Run) -> Span {
+    state.config().partition(&run.partition).map_or(run.time_limit, |it| it.limit_for(job.spec.time_limit))
 }
 
 /// The time that a job must have before its deadline. One without a limit takes whatever is left.

@@ -86,9 +86,8 @@ impl<'a> Sizing<'a> {
     }
 
     /// Narrowed to what a partition allows and the cluster's nodes can hold.
-    pub fn in_partition(state: &State, job: &'a Job, partition: &Partition) -> Sizing<'a> {
-        let allowed = crate::policy::limits::most_nodes(state, job, partition).max(partition.min_nodes);
-        let nodes = (partition.min_nodes, partition.max_nodes.unwrap_or(u32::MAX).min(allowed));
+    pub fn in_partition(state: &State, job: &'a Job, partition: &Partition, most_nodes: u32) -> Sizing<'a> {
+        let nodes = (partition.min_nodes, partition.max_nodes.unwrap_or(u32::MAX).min(most_nodes));
         let most_tasks = state.inventory().most_cpus / job.spec.shape.cpus_per_task.unwrap_or(1).max(1);
         let sizing = Sizing::bounded(state, job, nodes, most_tasks);
         let (memory, cpus_per_gpu) = with_defaults(state.config(), partition, sizing.shape);
@@ -164,6 +163,12 @@ impl<'a> Sizing<'a> {
         let cpus = self.cpus(nodes, tasks, gpus);
         let memory_mb = self.memory(nodes, cpus, gpus).unwrap_or(0);
         Totals { nodes: self.min_nodes, cpus, memory_mb, gpus: gpus.try_into().unwrap_or(u32::MAX) }
+    }
+
+    /// The same, counting whole nodes where it gets those.
+    pub fn least_booked(&self, inventory: &Inventory) -> Totals {
+        let (totals, whole) = (self.least_totals(), u64::from(self.min_nodes) * u64::from(inventory.fewest_cpus));
+        Totals { cpus: if self.exclusive { totals.cpus.max(whole) } else { totals.cpus }, ..totals }
     }
 
     /// The least CPUs and memory that it takes on any node.

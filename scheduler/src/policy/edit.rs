@@ -204,7 +204,14 @@ fn delete(ledger: &mut Ledger, entity: &Entity) -> Result<(), Refusal> {
         Entity::Qos(name) if name != NORMAL_QOS => {
             for old in accounts.tree.values().chain(accounts.all_members()) {
                 let mut new = Association::clone(old);
+                let is_whole = |association: &Association| association.qos.iter().any(|(op, _)| *op == Op::Set);
                 if new.qos.extract_if(.., |(_, listed)| listed == name).count() > 0 {
+                    if is_whole(old) && !is_whole(&new) {
+                        return invalid(format!(
+                            "{} has no other QOS, and would inherit those above it; set its QOS first",
+                            old.entity()
+                        ));
+                    }
                     ledger.put(Record::Association(Arc::new(new)));
                 }
             }

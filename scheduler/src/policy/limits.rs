@@ -22,6 +22,13 @@ pub struct Bound {
     pub holder: Holder,
 }
 
+/// A placement comes to more than a limit leaves.
+pub struct Excess {
+    pub reason: Reason,
+    /// How many nodes like its own the limits leave room for.
+    pub nodes_with_room: u32,
+}
+
 pub fn are_enforced(state: &State) -> bool {
     state.config().policy.enforce.contains(Enforce::LIMITS)
 }
@@ -132,8 +139,8 @@ fn need(totals: Totals, time: Span) -> Load {
 }
 
 fn least_need(state: &State, job: &Job, partition: &Partition) -> Load {
-    let time = job.spec.time_limit.unwrap_or(partition.default_limit()).min(partition.max_time);
-    need(Sizing::of(state, job).least_totals(), time)
+    let sizing = Sizing::in_partition(state, job, partition, u32::MAX);
+    need(sizing.least_booked(state.inventory()), partition.limit_for(job.spec.time_limit))
 }
 
 /// How many jobs like this one may start in the partition, and the limit that says so.
@@ -159,22 +166,18 @@ pub fn holding(state: &State, job: &Job) -> Option<Reason> {
 }
 
 /// Every start passes this. Whole nodes, or a range of nodes, can come to more than the least that a job needs.
-pub fn check_placement(state: &State, job: &Job, partition: &Partition, placement: &Placement) -> Result<(), Reason> {
+pub fn check_placement(state: &State, job: &Job, partition: &Partition, placement: &Placement) -> Result<(), Excess> {
     if !are_enforced(state) {
         return Ok(());
     }
     let need = need(Totals::of(placement.shares.iter().map(|(_, amount, _)| *amount)), placement.time_limit);
-    tightest(state, job, partition, &need).filter(|(room, _)| *room == 0).map_or(Ok(()), |(_, it)| Err(it.reason()))
-}
-
-/// The most nodes that a job with a range of them may take.
-pub fn most_nodes(state: &State, job: &Job, partition: &Partition) -> u32 {
-    let Some((least, _)) = job.spec.shape.nodes.filter(|(least, most)| least < most && are_enforced(state)) else {
-        return u32::MAX;
+    let Some((0, bound)) = tightest(state, job, partition, &need) else { return Ok(()) };
+    let nodes_with_room = |bound: Bound| {
+        let left = bound.most.saturating_sub(bound.used(state));
+        left.saturating_mul(placement.shares.len() as u64).checked_div(need.get(bound.limit.measure))
     };
-    let on_nodes = bounds(state, job, partition).into_iter().filter(|bound| bound.limit.measure == Measure::Nodes);
-    let room = on_nodes.map(|bound| bound.most.saturating_sub(bound.used(state))).min();
-    room.and_then(|room| u32::try_from(room).ok()).unwrap_or(u32::MAX).max(least)
+    let nodes = bounds(state, job, partition).into_iter().filter_map(nodes_with_room).min();
+    Err(Excess { reason: bound.reason(), nodes_with_room: nodes.unwrap_or(0) as u32 })
 }
 
 /// What `berth why` says of a job that waits with a limit's reason.
@@ -187,6 +190,9 @@ pub fn explain(state: &State, job: &Job, reason: Reason) -> Option<String> {
     let used = amount(bound.limit.measure, bound.used(state));
     Some(match bound.room(state, &need) {
         _ if bound.is_too_low_for(&need) => format!("{}; it must ask for less", bound.describe_excess(&need)),
+        _ if bound.limit.scope == Scope::Job => {
+            format!("{}, and the nodes that it would get come to more", bound.describe())
+        }
         0 => format!("{}, and running jobs have {used}; it can start when enough of them have ended", bound.describe()),
         _ => format!(
             "{}, running jobs have {used}, and the nodes that it would get come to more than is left",
@@ -203,7 +209,7 @@ pub fn admit(state: &State, job: &mut Job) -> Result<Option<String>, Refusal> {
     check_count(state, job)?;
     let walls = partitions(state, job).map(|partition| {
         let wall = bounds(state, job, partition).into_iter().find(|it| it.limit.measure == Measure::WallMinutes)?;
-        let asked = job.spec.time_limit.unwrap_or(partition.default_limit()).min(partition.max_time);
+        let asked = partition.limit_for(job.spec.time_limit);
         Some(Span::minutes(wall.most.try_into().ok()?)).filter(|&wall| Span::ZERO < wall && wall < asked)
     });
     let wall = walls.collect::<Option<Vec<Span>>>().and_then(|walls| walls.into_iter().max());

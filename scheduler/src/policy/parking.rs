@@ -23,7 +23,7 @@ pub struct Parking {
     places: HashMap<JobId, (Kind, Turn)>,
     /// The lines that wait for each holder's jobs to end.
     waiting: HashMap<Holder, BTreeSet<Kind>>,
-    /// When one of these leaves the queue, its line moves up.
+    /// When one of these leaves the queue or changes its kind, its line moves up.
     woken: HashMap<JobId, Kind>,
     due: BTreeSet<Kind>,
 }
@@ -43,7 +43,8 @@ impl Parking {
             self.lines.entry(kind).or_default().jobs.remove(&turn);
             self.due.insert(kind);
         }
-        if (pending.is_none() || gate.is_some()) && !self.woken.is_empty() {
+        let still_queued_as = |kind: &Kind| gate.is_none() && pending.is_some_and(|job| Kind::of(job) == *kind);
+        if self.woken.get(&id).is_some_and(|kind| !still_queued_as(kind)) {
             self.due.extend(self.woken.remove(&id));
         }
         if let (Some(job), Some(Reason::Limit(_))) = (pending, gate) {

@@ -21,7 +21,7 @@ pub fn reservation_row(
     occurrences_in: Option<Window>,
 ) -> ReservationRow {
     let (inventory, occurrence) = (state.inventory(), state.occurrences.get(&reservation.id));
-    let schedule = Schedule::new(reservation.when.clone(), reservation.over_before, &state.zone);
+    let schedule = Schedule::of(reservation, &state.zone);
     let window = schedule.next(now).unwrap_or(Window::new(now, now));
     let amounts =
         || reservation.claims.iter().map(|claim| (claim.node, claim.part.unwrap_or(inventory.capacity(claim.node))));

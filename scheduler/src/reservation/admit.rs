@@ -13,7 +13,7 @@ use super::{edit, purge, refuse, replace, running, timing};
 use crate::ledger::Ledger;
 use crate::planner::Planner;
 use crate::timeline::Lane;
-use crate::{access, query, why};
+use crate::{State, access, query, why};
 
 const MAX_RESERVATIONS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -87,9 +87,11 @@ pub fn update(
         .map(|limit| &**ledger.state.job(limit.job).expect("it is running"))
         .collect();
     if !cut.is_empty() {
-        let news = format!("the update cuts running jobs short: {}", name_jobs(cut.into_iter()));
+        let news = format!("the update cuts running jobs short: {}", name_jobs(&ledger.state, caller, cut.into_iter()));
         if !edit.force {
-            return Err(RefusalCode::ReservationBusy.because(format!("{news}; add Force=yes if that is meant")));
+            let may_force = access::is_operator(&ledger.state, caller);
+            let way_out = if may_force { "add Force=yes if that is meant" } else { "only an operator can force that" };
+            return Err(RefusalCode::ReservationBusy.because(format!("{news}; {way_out}")));
         }
         warnings.push(news);
     }
@@ -127,7 +129,7 @@ pub fn delete(ledger: &mut Ledger, caller: &Identity, name: &str) -> Result<(), 
         .chain(state.running_keepers(reservation.id))
         .filter(|job| job.end.is_none())
         .unique_by(|job| job.id);
-    let jobs = name_jobs(users.map(|job| &**job));
+    let jobs = name_jobs(state, caller, users.map(|job| &**job));
     if !jobs.is_empty() {
         return Err(RefusalCode::ReservationBusy.because(format!(
             "reservation {name:?} is used by {jobs}; cancel them, or move them with scontrol update job"
@@ -192,9 +194,10 @@ fn with_claims(ledger: &Ledger, mut reservation: Reservation, edit: &Reservation
     match refuse::claims(ledger, &reservation) {
         Ok(claims) => reservation.claims = claims,
         Err(shortage) => {
-            let later = (edit.start == Some(Start::Earliest))
-                .then(|| refuse::postponed(ledger, &reservation, shortage.delay, refuse::SEARCH_BUDGET));
-            reservation = later.flatten().ok_or_else(|| refuse::refusal(ledger, &reservation, &shortage))?;
+            let searches = edit.start == Some(Start::Earliest);
+            let later =
+                searches.then(|| refuse::postponed(ledger, &reservation, shortage.delay, refuse::SEARCH_BUDGET));
+            reservation = later.flatten().ok_or_else(|| refuse::refusal(ledger, &reservation, &shortage, searches))?;
         }
     }
     reservation.degraded = replace::degradation(&ledger.state, &reservation, false);
@@ -246,6 +249,6 @@ fn forecast(ledger: &mut Ledger, planner: &mut Planner, reservation: Reservation
     }))
 }
 
-fn name_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> String {
-    why::list(jobs.map(|job| format!("job {} ({})", job.reference(), job.owner.user)))
+fn name_jobs<'a>(state: &State, caller: &Identity, jobs: impl Iterator<Item = &'a Job>) -> String {
+    why::list(jobs.map(|job| why::name_job(state, caller, job)).unique())
 }

@@ -136,7 +136,7 @@ pub fn choose(survey: &Survey) -> Choice {
         }
     }
 
-    offers.sort_by_key(|offer| offer.preference);
+    offers.sort_by_key(|offer| (offer.preference, offer.most.gpus == 0));
     let available = offers.len();
     let (mut claims, mut met) = wish.deal(state, &offers);
     if !met && wish.count.is_some_and(|count| count < available) {
@@ -255,7 +255,7 @@ impl<'a> Wish<'a> {
         let needs_gpus = self.count.is_some() || self.total.cpus == 0;
         let gpus = demand.per_node.gpus.as_ref().map(|gpus| gpus.count);
         Units {
-            cpus: own_cores.or(demand.per_node.cpus).unwrap_or(of_total(self.total.cpus)),
+            cpus: own_cores.or(demand.per_node.cpus).unwrap_or(of_total(self.total.cpus).max(1)),
             gpus: gpus.unwrap_or(if needs_gpus { of_total(self.total.gpus) } else { 0 }),
         }
     }
@@ -292,15 +292,25 @@ impl<'a> Wish<'a> {
         Units { cpus: cpus / self.cpus_per_unit(def), gpus: self.gpu_slots(def, free).iter().sum::<i16>() as u32 }
     }
 
+    /// The CPUs that a node gives before the rest of the total is shared out. They go where the GPUs are.
+    fn first_cpus(&self, offer: &Offer, gpus: u32) -> u32 {
+        if !self.demand.counts_cpus() {
+            gpus.min(offer.most.cpus)
+        } else if self.count.is_some() || self.total.cpus == 0 {
+            offer.least.cpus
+        } else if self.total.gpus > 0 && gpus > 0 {
+            let in_proportion = u64::from(self.total.cpus) * u64::from(gpus) / u64::from(self.total.gpus);
+            (in_proportion as u32).clamp(1, offer.most.cpus)
+        } else {
+            0
+        }
+    }
+
     /// Takes the first offers and shares the totals out: evenly over a given number of nodes, or else filling each in
     /// turn. Returns whether that meets the demand.
     fn deal(&self, state: &State, offers: &[Offer]) -> (Vec<Claim>, bool) {
         let offers = &offers[..self.count.unwrap_or(usize::MAX).min(offers.len())];
-        let share_out = |total: u32, part: fn(Units) -> u32| {
-            let mut shares: Vec<u32> = offers
-                .iter()
-                .map(|offer| if self.count.is_some() || total == 0 { part(offer.least) } else { 0 })
-                .collect();
+        let share_out = |total: u32, mut shares: Vec<u32>, part: fn(Units) -> u32| {
             let mut left = total.saturating_sub(shares.iter().sum());
             while left > 0 && shares.iter().zip(offers).any(|(share, offer)| *share < part(offer.most)) {
                 for (share, offer) in shares.iter_mut().zip(offers) {
@@ -311,8 +321,11 @@ impl<'a> Wish<'a> {
             }
             (shares, left == 0)
         };
-        let ((cpus, cpus_met), (gpus, gpus_met)) =
-            (share_out(self.total.cpus, |units| units.cpus), share_out(self.total.gpus, |units| units.gpus));
+        let each_gives_gpus = self.count.is_some() || self.total.gpus == 0;
+        let gpus = offers.iter().map(|offer| if each_gives_gpus { offer.least.gpus } else { 0 }).collect();
+        let (gpus, gpus_met) = share_out(self.total.gpus, gpus, |units| units.gpus);
+        let cpus = offers.iter().zip(&gpus).map(|(offer, &gpus)| self.first_cpus(offer, gpus)).collect();
+        let (cpus, cpus_met) = share_out(self.total.cpus, cpus, |units| units.cpus);
         let parts = offers.iter().zip(cpus.into_iter().zip(gpus));
         let claims = parts.filter(|(_, (cpus, gpus))| {
             self.count.is_some() || (*cpus > 0 && self.total.cpus > 0) || (*gpus > 0 && self.total.gpus > 0)

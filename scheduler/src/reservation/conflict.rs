@@ -10,9 +10,13 @@ use berth_model::{
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::meeting::{Meeting, first_meeting, reach};
+use super::meeting::{Meeting, first_meeting, horizon};
 use crate::ledger::Ledger;
 use crate::timeline::{Entry, Hold, Lane, Schedule, tokens};
+
+type Amounts = Vec<(ReservationId, Resources)>;
+/// Each time that less is left than ever before, with what brings it about.
+type Lows = Vec<(Resources, Option<Blocker>)>;
 
 pub struct Survey<'a> {
     pub ledger: &'a Ledger,
@@ -21,6 +25,8 @@ pub struct Survey<'a> {
     /// The reservation as it stands, when it is being changed.
     pub old: Option<&'a Entry>,
     meetings: RefCell<FxHashMap<ReservationId, Option<Meeting>>>,
+    /// By the rivals with their amounts, and the capacity.
+    lows: RefCell<FxHashMap<(Amounts, Resources), Lows>>,
     /// Claims and jobs looked at.
     pub work: Cell<u64>,
 }
@@ -49,13 +55,21 @@ pub enum Holder {
 
 impl<'a> Survey<'a> {
     pub fn new(ledger: &'a Ledger, reservation: &'a Reservation) -> Survey<'a> {
-        let mut schedule = Schedule::new(reservation.when.clone(), reservation.over_before, &ledger.state.zone);
+        let mut schedule = Schedule::of(reservation, &ledger.state.zone);
         // A floating reservation never holds anything. It is only kept from starting out on top of another.
         if let Some(window) = schedule.next(ledger.now).filter(|_| schedule.is_floating()) {
             schedule = Schedule::new(When::Once(window), Time::EPOCH, &ledger.state.zone);
         }
         let old = ledger.calendar.entry(reservation.id).map(|entry| &**entry);
-        Survey { ledger, reservation, schedule, old, meetings: RefCell::default(), work: Cell::new(0) }
+        Survey {
+            ledger,
+            reservation,
+            schedule,
+            old,
+            meetings: RefCell::default(),
+            lows: RefCell::default(),
+            work: Cell::new(0),
+        }
     }
 
     pub fn room(&self, lane: Lane, capacity: Resources, enough: impl Fn(&Resources) -> bool) -> Room {
@@ -141,14 +155,24 @@ impl<'a> Survey<'a> {
             return (capacity - amount(first), Some(self.blocker(first, meeting, meeting.at())));
         }
 
-        // Parts that each leave enough may not do so together. Some set of them first coincides at the start of one
-        // of them, within reach of when the last of the set began to meet this reservation.
-        let reach = reach(rivals.iter().map(|(hold, _)| &hold.entry.schedule).chain([&self.schedule]));
+        // Nodes that have the same rivals give the same answer, and working it out is dear.
+        let key = (rivals.iter().map(|(hold, _)| (hold.entry.reservation.id, amount(hold))).collect(), capacity);
+        let mut known = self.lows.borrow_mut();
+        let lows = known.entry(key).or_insert_with(|| self.lows_beside(rivals, capacity));
+        let decisive = lows.iter().find(|(least, _)| !enough(least)).or(lows.last());
+        decisive.copied().unwrap_or((capacity, None))
+    }
+
+    /// Parts that each leave enough may not do so together. Some set of them first coincides at the start of one of
+    /// them, within the horizon of when the last of the set began to meet this reservation.
+    fn lows_beside(&self, rivals: &[(&Hold, Meeting)], capacity: Resources) -> Lows {
+        let amount = |hold: &Hold| hold.part.unwrap_or(capacity);
+        let schedules = || rivals.iter().map(|(hold, _)| &hold.entry.schedule).chain([&self.schedule]);
         let stretches = rivals
             .iter()
             .map(|(_, meeting)| meeting.at().max(self.ledger.now))
             .sorted_unstable()
-            .map(|from| Window::new(from, from + reach));
+            .map(|from| Window::new(from, horizon(schedules(), from)));
         let stretches =
             stretches.coalesce(|a, b| if b.start <= a.end { Ok(Window::new(a.start, b.end)) } else { Err((a, b)) });
         let mut edges = Vec::new();
@@ -165,7 +189,7 @@ impl<'a> Survey<'a> {
         }
         self.work.set(self.work.get() + edges.len() as u64);
         edges.sort_by_key(|&(at, begins, ..)| (at, begins));
-        let (mut free, mut least, mut blocker, mut present) = (capacity, capacity, None, Vec::new());
+        let (mut free, mut least, mut lows, mut present) = (capacity, capacity, Vec::new(), Vec::new());
         for (at, begins, hold, meeting) in edges {
             if !begins {
                 free += amount(hold);
@@ -177,13 +201,10 @@ impl<'a> Survey<'a> {
             if !free.covers(&least) {
                 least = least.min(free);
                 let soonest_over = present.iter().min_by_key(|(_, meeting)| meeting.other.end);
-                blocker = soonest_over.map(|&(hold, meeting)| self.blocker(hold, meeting, at));
-                if !enough(&least) {
-                    break;
-                }
+                lows.push((least, soonest_over.map(|&(hold, meeting)| self.blocker(hold, meeting, at))));
             }
         }
-        (least, blocker)
+        lows
     }
 
     /// What jobs will still hold when the first occurrence starts, and the first of them to end. What they hold of a

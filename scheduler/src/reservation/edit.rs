@@ -51,7 +51,23 @@ pub fn apply(
     if new.comment.as_ref().is_some_and(|comment| comment.len() > MAX_COMMENT_BYTES) {
         return clash(format!("the comment is longer than the limit of {MAX_COMMENT_BYTES} bytes"));
     }
-    check_access(state, new)
+    let mut warnings = check_access(state, new, edit)?;
+    warnings.extend(old.iter().flat_map(|old| side_effects(old, new, edit)).map(String::from));
+    Ok(warnings)
+}
+
+/// What an update has changed beyond its words.
+fn side_effects(old: &Reservation, new: &Reservation, edit: &ReservationEdit) -> impl Iterator<Item = &'static str> {
+    let amends_nodes = matches!(edit.nodes, Some((Op::Add | Op::Remove, _)));
+    let fixes_nodes = amends_nodes && choose::is_picked(&old.demand) && !choose::is_picked(&new.demand);
+    let loses_skips = matches!((&old.when, &new.when), (When::Series(old), When::Series(new))
+        if !old.skipped.is_empty() && !timing::skips_carry_over(old.repeat, new.repeat));
+    [
+        (fixes_nodes, "its nodes are now fixed, so one that fails is not replaced; NodeCnt= changes a count"),
+        (loses_skips, "its skipped occurrences are no longer skipped, as an hour and a day do not compare"),
+    ]
+    .into_iter()
+    .filter_map(|(applies, words)| applies.then_some(words))
 }
 
 pub fn check_licenses(state: &State, licenses: &[License]) -> Result<(), Refusal> {
@@ -101,19 +117,24 @@ fn change_access(reservation: &mut Reservation, change: &AccessEdit) -> Result<(
     Ok(())
 }
 
-fn check_access(state: &State, reservation: &Reservation) -> Result<Vec<String>, Refusal> {
+/// Only the names that the edit brings in are looked up, as others may have been deleted since.
+fn check_access(state: &State, reservation: &Reservation, edit: &ReservationEdit) -> Result<Vec<String>, Refusal> {
     let access = &reservation.access;
     if *access == Default::default() {
         return clash("one of Users, Groups, Accounts, QOS and AllowedPartitions must say who may use it");
     }
-    if let Some(unknown) = access.qos.names().iter().find(|name| !state.accounts.qos.contains_key(*name)) {
+    let is_new = |name: &&String| edit.access.iter().any(|change| change.names.contains(name));
+    if let Some(unknown) = access.qos.names().iter().filter(is_new).find(|name| !state.accounts.qos.contains_key(*name))
+    {
         return Err(RefusalCode::InvalidQos.because(format!("there is no QOS {unknown:?}")));
     }
-    if let Some(unknown) = access.partitions.names().iter().find(|name| state.config().partition(name).is_none()) {
+    if let Some(unknown) =
+        access.partitions.names().iter().filter(is_new).find(|name| state.config().partition(name).is_none())
+    {
         return Err(RefusalCode::InvalidPartition.because(format!("there is no partition {unknown:?}")));
     }
-    let unknown = access.accounts.names().iter().filter(|name| !state.accounts.tree.contains_key(*name));
-    Ok(unknown.map(|name| format!("there is no account {name:?} yet; only its members will pass")).collect())
+    let unknown = access.accounts.names().iter().filter(is_new).filter(|name| !state.accounts.tree.contains_key(*name));
+    Ok(unknown.map(|name| format!("there is no account {name:?} yet, so the name matches nobody")).collect())
 }
 
 fn change_demand(state: &State, reservation: &mut Reservation, edit: &ReservationEdit) -> Result<(), Refusal> {
@@ -121,7 +142,7 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
     let nodes = match &edit.nodes {
         None => None,
         Some((Op::Set | Op::Add, NodeChoice::All)) => Some(NodeChoice::All),
-        Some((Op::Remove, NodeChoice::All)) => return clash("Nodes-=ALL would leave no nodes"),
+        Some((Op::Remove, NodeChoice::All)) => Some(NodeChoice::Named(Vec::new())),
         Some((op, NodeChoice::Named(names))) => {
             if let Some(unknown) = names.iter().find(|name| state.node_named(name).is_none()) {
                 return Err(RefusalCode::InvalidNode.because(format!("there is no node {unknown:?}")));
@@ -134,15 +155,21 @@ fn change_demand(state: &State, reservation: &mut Reservation, edit: &Reservatio
             }))
         }
     };
+    if matches!((&edit.nodes, &nodes), (Some((Op::Remove, _)), Some(NodeChoice::Named(left))) if left.is_empty()) {
+        return clash("that would leave no nodes; write Nodes= to clear the list");
+    }
     let demand = &mut reservation.demand;
     let had_only_licenses = !choose::has_nodes(demand);
-    // A new list of nodes replaces a count, and a new count a list, unless both are given.
+    // A new list of nodes replaces a count, and a new count a list, unless the two came together.
+    let replaces_list = edit.node_count.is_some_and(|count| count > 0) && demand.node_count.is_none();
     if nodes.is_some() || edit.node_count.is_some() {
-        if edit.partition.is_none() && edit.node_count.is_none() && matches!(nodes, Some(NodeChoice::Named(_))) {
-            demand.partition = None;
-        }
-        demand.nodes = nodes.filter(|nodes| *nodes != NodeChoice::Named(Vec::new()));
         demand.node_count = edit.node_count.filter(|&count| count > 0);
+    }
+    if nodes.is_some() || replaces_list {
+        demand.nodes = nodes.filter(|nodes| *nodes != NodeChoice::Named(Vec::new()));
+    }
+    if edit.node_count.is_none() && matches!(edit.nodes, Some((Op::Set, NodeChoice::Named(_)))) {
+        demand.partition = None;
     }
     edit.cores.iter().for_each(|cores| demand.cores.clone_from(cores));
     edit.total.iter().for_each(|total| demand.total.clone_from(total));
@@ -188,7 +215,10 @@ fn check_demand(state: &State, reservation: &Reservation, edit: &ReservationEdit
         if features.as_ref().is_some_and(|features| !features.is_met_by(&node.def.features)) {
             return Err(RefusalCode::InvalidFeature.because(format!("{} lacks the features asked for", node.def.name)));
         } else if let Some(name) = partition.as_ref().filter(|name| !state.inventory().in_partition(name, node.id)) {
-            return Err(RefusalCode::InvalidNode.because(format!("{} is not in partition {name:?}", node.def.name)));
+            return Err(RefusalCode::InvalidNode.because(format!(
+                "{} is not in its partition {name:?}; give another PartitionName, or an empty one",
+                node.def.name
+            )));
         }
     }
     let count = node_count.map(|count| count as usize).unwrap_or(named.len());

@@ -1,12 +1,12 @@
 //! The idle clock: which jobs keep an occurrence alive, and how much of it they use.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_model::{
-    Happening, Job, JobId, Key, Meter, NodeId, Occurrence, Record, Reservation, ReservationFlags, ReservationId,
+    Claim, Happening, Job, JobId, Key, Meter, Occurrence, Record, Reservation, ReservationFlags, ReservationId,
     Resources, Span, Subject, Time,
 };
+use itertools::{EitherOrBoth, Itertools};
 
 use crate::ledger::Ledger;
 use crate::placement::last_start_inside;
@@ -69,7 +69,7 @@ fn kept_by_waiting(ledger: &Ledger, job: &Job) -> Vec<(ReservationId, Time)> {
         let (start, entry) =
             (state.occurrences.get(&reservation.id)?.window.start, ledger.calendar.entry(reservation.id)?);
         // Jobs are tended first, so the occurrence's own record may not show an update of its end yet.
-        let window = entry.schedule.next(start).filter(|window| window.start == start)?;
+        let window = entry.schedule.starting_at(start)?;
         let partitions = job.spec.partitions.iter().filter_map(|name| state.config().partition(name));
         let last_starts = partitions
             .filter(|partition| access::reservation_admits(state, reservation, job, &partition.name))
@@ -107,21 +107,21 @@ pub fn update_occurrence(ledger: &mut Ledger, reservation: &Reservation, mut occ
     }
 }
 
-/// Part of a node counts by its CPUs, or by its GPUs where only those are reserved.
 fn nodes_reserved_and_used(state: &State, reservation: &Reservation) -> (f64, f64) {
-    let fraction = |node, amount: Resources| {
-        let capacity = state.inventory().capacity(node);
-        let Some(claimed) = reservation.claim_on(node).map(|claim| claim.part.unwrap_or(capacity)) else { return 0.0 };
-        let amount = amount.min(claimed);
-        match claimed.cpus {
-            0 => f64::from(amount.gpu_count()) / f64::from(capacity.gpu_count().max(1)),
+    let (inventory, counts_cpus) = (state.inventory(), reservation.demand.counts_cpus());
+    let fraction = |claim: &Claim, amount: Option<Resources>| {
+        let capacity = inventory.capacity(claim.node);
+        let claimed = claim.part.unwrap_or(capacity);
+        let amount = amount.map_or(claimed, |amount| amount.min(claimed));
+        match claim.part {
+            Some(_) if !counts_cpus => f64::from(amount.gpu_count()) / f64::from(capacity.gpu_count().max(1)),
             _ => f64::from(amount.cpus) / f64::from(capacity.cpus),
         }
     };
-    let reserved = reservation.nodes().fold(0.0, |sum, node| sum + fraction(node, state.inventory().capacity(node)));
-    let shares =
-        state.running_keepers(reservation.id).filter_map(|job| job.live_run()).flat_map(|run| run.held_shares());
-    let mut used = BTreeMap::<NodeId, Resources>::new();
-    shares.for_each(|share| *used.entry(share.node).or_default() += share.resources);
-    (reserved, used.into_iter().fold(0.0, |sum, (node, amount)| sum + fraction(node, amount)))
+    let reserved = reservation.claims.iter().fold(0.0, |sum, claim| sum + fraction(claim, None));
+    let pairs =
+        reservation.claims.iter().merge_join_by(state.use_of(reservation.id), |claim, (node, _)| claim.node.cmp(node));
+    let used =
+        pairs.filter_map(EitherOrBoth::both).fold(0.0, |sum, (claim, (_, used))| sum + fraction(claim, Some(used)));
+    (reserved, used)
 }

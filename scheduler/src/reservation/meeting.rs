@@ -20,10 +20,14 @@ impl Meeting {
     }
 }
 
-/// How far past the latest beginning among some schedules one must look to see all that they ever do together.
-pub fn reach<'a>(schedules: impl IntoIterator<Item = &'a Schedule>) -> Span {
-    let skips: usize = schedules.into_iter().filter_map(Schedule::series).map(|series| series.skipped.len()).sum();
-    Span::days(7 * (3 + 2 * skips as i64))
+/// Until when one must look to see all that some schedules, which have all begun by `from`, ever do together.
+pub fn horizon<'a>(schedules: impl IntoIterator<Item = &'a Schedule>, from: Time) -> Time {
+    let (mut skips, mut last) = (0, from);
+    for series in schedules.into_iter().filter_map(Schedule::series) {
+        skips += series.skipped.len() as i64;
+        last = series.skipped.last().map_or(last, |skip| last.max(skip.0));
+    }
+    (from + Span::days(7 * (3 + 2 * skips))).min(last + Span::days(7 * 5))
 }
 
 #[inline]
@@ -33,8 +37,8 @@ pub fn first_meeting(own: &Schedule, other: &Schedule, now: Time) -> Option<Meet
         return None;
     }
     let mut meeting = Meeting { own: own.next(now)?, other: other.next(now)? };
-    let horizon = if both_series.is_some() { meeting.at().max(now) + reach([own, other]) } else { Time::NEVER };
-    while meeting.at() <= horizon {
+    let until = if both_series.is_some() { horizon([own, other], meeting.at().max(now)) } else { Time::NEVER };
+    while meeting.at() <= until {
         if meeting.own.end <= meeting.other.start {
             meeting.own = own.next(meeting.other.start)?;
         } else if meeting.other.end <= meeting.own.start {

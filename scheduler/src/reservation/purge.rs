@@ -32,7 +32,7 @@ pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
     };
 
     // An update may have moved the end.
-    let same = entry.schedule.next(occurrence.window.start).filter(|window| window.start == occurrence.window.start);
+    let same = entry.schedule.starting_at(occurrence.window.start);
     let window = same.unwrap_or(Window::new(occurrence.window.start, now));
     update_occurrence(ledger, reservation, Occurrence { window, ..*occurrence }, now.min(window.end));
     let occurrence = &ledger.state.occurrences[&id];

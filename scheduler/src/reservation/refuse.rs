@@ -34,7 +34,8 @@ pub fn postponed(ledger: &Ledger, reservation: &Reservation, mut delay: Span, mu
     }
 }
 
-pub fn refusal(ledger: &Ledger, reservation: &Reservation, shortage: &Shortage) -> Refusal {
+/// `searched` is whether later starts have been tried already.
+pub fn refusal(ledger: &Ledger, reservation: &Reservation, shortage: &Shortage, searched: bool) -> Refusal {
     let state = &ledger.state;
     let first = shortage
         .blocked
@@ -73,7 +74,9 @@ pub fn refusal(ledger: &Ledger, reservation: &Reservation, shortage: &Shortage) 
     if !shortage.out_of_service.is_empty() {
         detail += &format!("; out of service: {}", state.host_list(shortage.out_of_service.iter().copied()));
     }
-    if !state.occurrences.contains_key(&reservation.id) && shortage.delay != Span::UNLIMITED {
+    if searched {
+        detail += "; no later window that fits was found";
+    } else if !state.occurrences.contains_key(&reservation.id) && shortage.delay != Span::UNLIMITED {
         detail += &match postponed(ledger, reservation, shortage.delay, HINT_BUDGET)
             .and_then(|later| timing::next_window(&later, ledger))
         {

@@ -5,7 +5,7 @@ use berth_model::{Job, JobId, Order, Reservation, ReservationFlags, ReservationI
 
 use crate::job;
 use crate::ledger::Ledger;
-use crate::placement::{license_lanes, requested_limit, reservation_cutoff};
+use crate::placement::{license_lanes, reservation_cutoff, uncut_limit};
 use crate::timeline::Lane;
 
 pub struct NewLimit {
@@ -32,14 +32,13 @@ pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<
     let cutoff = window.map_or(now, |window| reservation_cutoff(&trial.state, &trial.calendar, entry, window));
 
     let limits = state.running_keepers(old.id).filter(|job| job.end.is_none()).filter_map(|job| {
-        let run = job.live_run().filter(|run| run.cutoff != job.deadline.unwrap_or(Time::NEVER))?;
+        let run = job.live_run().filter(|run| ends_with(old, job, run))?;
         let covered =
             !new.has(ReservationFlags::ANY_NODES) && run.shares.iter().all(|share| entry.nodes.contains(share.node));
         let latest = if covered { next_neighbour(&trial, job, run, new.id) } else { run.cutoff };
         let cutoff = cutoff.min(latest).min(job.deadline.unwrap_or(Time::NEVER));
         let was_cut = run.placed + run.time_limit >= run.cutoff;
-        let allowed = state.config().partition(&run.partition).map_or(Span::UNLIMITED, |partition| partition.max_time);
-        let wanted = if was_cut { requested_limit(state, job).min(allowed) } else { run.time_limit };
+        let wanted = if was_cut { uncut_limit(state, job, run) } else { run.time_limit };
         let time_limit = wanted.min(cutoff - run.placed);
         (cutoff != run.cutoff).then_some(NewLimit {
             job: job.id,
@@ -49,6 +48,13 @@ pub fn new_limits(ledger: &Ledger, old: &Reservation, new: &Reservation) -> Vec<
         })
     });
     limits.collect()
+}
+
+/// A cutoff that is the job's own deadline does not tell, as the reservation's end may just be later.
+fn ends_with(reservation: &Reservation, job: &Job, run: &Run) -> bool {
+    let is_named = job.spec.reservations.contains(&reservation.name);
+    let cuts = reservation.has(ReservationFlags::TRIM) || (is_named && !reservation.has(ReservationFlags::FLEX));
+    run.cutoff != Time::NEVER && (Some(run.cutoff) != job.deadline || cuts)
 }
 
 /// A job may hold licences, memory and GPUs beyond its reservation's claim. So it gets no time past the start of

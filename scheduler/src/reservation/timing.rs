@@ -5,6 +5,7 @@ use berth_model::{
     Flag, Op, Recurrence, Refusal, RefusalCode, Repeat, Reservation, ReservationEdit, ReservationFlags, Skip, Span,
     Start, Time, Until, WallTime, When, Window,
 };
+use itertools::Itertools;
 
 use crate::ledger::Ledger;
 use crate::timeline::Schedule;
@@ -14,6 +15,8 @@ const LATE_ONE_OFF: Span = Span::minutes(10);
 const LATE_SERIES: Span = Span::minutes(1);
 const FURTHEST: Span = Span::days(36_500);
 const MAX_SKIPS: usize = 400;
+/// A check for conflicts has to look past the last skip.
+const FURTHEST_SKIP: Span = Span::days(731);
 
 fn invalid<T>(detail: impl Into<String>) -> Result<T, Refusal> {
     Err(RefusalCode::InvalidTime.because(detail))
@@ -21,7 +24,7 @@ fn invalid<T>(detail: impl Into<String>) -> Result<T, Refusal> {
 
 /// The occurrence under way, or else the next.
 pub fn next_window(reservation: &Reservation, ledger: &Ledger) -> Option<Window> {
-    Schedule::new(reservation.when.clone(), reservation.over_before, &ledger.state.zone).next(ledger.now)
+    Schedule::of(reservation, &ledger.state.zone).next(ledger.now)
 }
 
 /// Sets `when` and `over_before`. `old` is the reservation before an update.
@@ -129,7 +132,7 @@ pub fn postpone(reservation: &mut Reservation, delay: Span, ledger: &Ledger) -> 
         When::Series(series) => {
             // In the hour that daylight saving repeats, a later instant may be an earlier reading.
             let anchor = WallTime::at(start, &ledger.state.zone).max(WallTime(series.anchor.0 + Span::seconds(1)));
-            *series = Recurrence { anchor, skipped: realign(series, anchor), ..series.clone() };
+            *series = Recurrence { anchor, skipped: realign(series, series.repeat, anchor), ..series.clone() };
         }
         When::Floating { .. } => return None,
     }
@@ -175,19 +178,22 @@ fn series(ledger: &Ledger, old: Option<&Recurrence>, edit: &ReservationEdit, fre
             Until::Time(time) => WallTime::at(time.resolve(ledger.now), &ledger.state.zone),
         })
     });
-    let skipped =
-        old.filter(|old| old.repeat == fresh.repeat).map(|old| realign(old, fresh.anchor)).unwrap_or_default();
+    let skipped = old.map(|old| realign(old, fresh.repeat, fresh.anchor)).unwrap_or_default();
     Recurrence { until: until.unwrap_or(old.and_then(|old| old.until)), skipped, ..fresh }
 }
 
-/// A skipped day, or hour, stays skipped when the series moves within it.
-fn realign(old: &Recurrence, anchor: WallTime) -> Vec<WallTime> {
-    let unit = old.repeat.period().min(Span::days(1)).0;
-    let moved = old
-        .skipped
-        .iter()
-        .map(|skip| WallTime(Time(skip.0.0 - skip.0.0.rem_euclid(unit) + anchor.0.0.rem_euclid(unit))));
-    moved.filter(|&skip| anchor <= skip).collect()
+pub fn skips_carry_over(from: Repeat, to: Repeat) -> bool {
+    (from == Repeat::Hourly) == (to == Repeat::Hourly)
+}
+
+/// A skipped hour, day or week stays skipped when the series moves within it.
+fn realign(old: &Recurrence, repeat: Repeat, anchor: WallTime) -> Vec<WallTime> {
+    const FIRST_MONDAY: Time = Time::from_unix(4 * 86_400);
+    let unit = old.repeat.period().min(repeat.period()).0;
+    let within_unit = |time: WallTime| Span((time.0 - FIRST_MONDAY).0.rem_euclid(unit));
+    let skips = old.skipped.iter().filter(|_| skips_carry_over(old.repeat, repeat));
+    let moved = skips.map(|&skip| WallTime(skip.0 - within_unit(skip) + within_unit(anchor)));
+    moved.filter(|&skip| anchor <= skip).dedup().collect()
 }
 
 fn apply_skip(ledger: &Ledger, reservation: &mut Reservation, skip: Skip) -> Result<(), Refusal> {
@@ -210,6 +216,9 @@ fn apply_skip(ledger: &Ledger, reservation: &mut Reservation, skip: Skip) -> Res
         [] => return invalid(format!("reservation {:?} has no occurrence then to skip", reservation.name)),
         [_] if series.skipped.len() >= MAX_SKIPS => {
             return invalid(format!("at most {MAX_SKIPS} occurrences can be skipped ahead"));
+        }
+        [start] if start.instant(zone) > now.max(series.anchor.instant(zone)) + FURTHEST_SKIP => {
+            return invalid("an occurrence can be skipped at most two years after the next");
         }
         [start] => series.skipped.insert(series.skipped.partition_point(|&other| other < start), start),
         _ => return invalid("several occurrences start on that day; give the time too"),

@@ -53,7 +53,7 @@ impl Calendar {
         }
         let Some(reservation) = state.reservations.get(&id) else { return };
         let entry = Arc::new(Entry {
-            schedule: Schedule::of(reservation, &state.zone),
+            schedule: Schedule::remembered(reservation, &state.zone),
             nodes: reservation.nodes().collect(),
             reservation: reservation.clone(),
         });

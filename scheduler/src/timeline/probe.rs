@@ -243,13 +243,13 @@ impl Probe<'_> {
         Ok(room)
     }
 
-    /// What is left of the job's own part of a node, and when that changes. Only the CPUs and GPUs that were reserved
+    /// What is left of the job's own part of a node, and when that changes. Only the CPUs and GPUs that were asked for
     /// bind a job; for the rest it may also draw on what nobody has reserved.
     fn left_of_own(&self, hold: &Hold, usage: &Usage, capacity: Resources, time: Time) -> Option<(Resources, Time)> {
         let part = hold.part.filter(|_| hold.binds)?;
         let (inside, changes) = usage.within(hold.entry.reservation.id).at(time);
         let left = part - inside;
-        let cpus = if part.cpus > 0 { left.cpus } else { capacity.cpus };
+        let cpus = if hold.entry.reservation.demand.counts_cpus() { left.cpus } else { capacity.cpus };
         let gpus = if part.gpu_count() > 0 { left.gpus } else { capacity.gpus };
         Some((Resources { cpus, gpus, ..capacity }, changes))
     }

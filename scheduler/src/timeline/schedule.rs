@@ -18,7 +18,12 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn of(reservation: &Reservation, zone: &TimeZone) -> Schedule {
-        let mut schedule = Schedule::new(reservation.when.clone(), reservation.over_before, zone);
+        Schedule::new(reservation.when.clone(), reservation.over_before, zone)
+    }
+
+    /// For one that will be asked often.
+    pub fn remembered(reservation: &Reservation, zone: &TimeZone) -> Schedule {
+        let mut schedule = Schedule::of(reservation, zone);
         if schedule.series().is_some() {
             schedule.first = schedule.after(reservation.over_before).take(REMEMBERED_OCCURRENCES).collect();
         }
@@ -54,6 +59,10 @@ impl Schedule {
                 windows.map(|(_, window)| window).find(|window| self.over_before <= window.start)
             }),
         }
+    }
+
+    pub fn starting_at(&self, start: Time) -> Option<Window> {
+        self.next(start).filter(|window| window.start == start)
     }
 
     /// The occurrences that end after `time`.

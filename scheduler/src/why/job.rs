@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::diagnosis::name_occurrences;
 use super::{Diagnosis, list, name_job, remarks};
-use crate::placement::{Obstacle, Placement, describe_misfit, requested_limit};
+use crate::placement::{Obstacle, Placement, describe_misfit, requested_limit, uncut_limit};
 use crate::planner::Rank;
 use crate::policy::limits;
 use crate::timeline::Schedule;
@@ -127,6 +127,7 @@ impl Writer<'_> {
         let (state, job, id) = (&self.view.state, self.job, self.job.reference());
         for condition in &job.dependency.conditions {
             match condition {
+                Condition::Job { failed: false, .. } | Condition::Singleton if reason != Reason::Dependency => {}
                 Condition::Job { job, .. } => self.out.blocking_jobs.push(job.clone()),
                 Condition::Singleton => self.out.blocking_jobs.extend(
                     state.namesakes(job).filter(|other| other.id != job.id).take(1).map(|other| other.reference()),
@@ -210,7 +211,7 @@ impl Writer<'_> {
     fn blame(&mut self, jobs: Vec<&Job>) -> String {
         let visible = jobs.iter().filter(|job| access::may_see_job(&self.view.state, &self.view.caller, job));
         self.out.blocking_jobs.extend(visible.map(|job| job.reference()));
-        list(jobs.into_iter().map(|job| name_job(self.view, job)).unique())
+        list(jobs.into_iter().map(|job| name_job(&self.view.state, &self.view.caller, job)).unique())
     }
 
     fn busy(&mut self, placement: Option<&Placement>, reason: Reason) -> String {
@@ -248,23 +249,22 @@ impl Writer<'_> {
     fn not_open(&mut self) -> String {
         let (state, now) = (&self.view.state, self.view.now);
         self.out.blocking_reservations.clone_from(&self.job.spec.reservations);
-        let mut reservations = self
-            .job
-            .spec
-            .reservations
-            .iter()
-            .filter_map(|name| state.reservation_named(name))
-            .filter_map(|reservation| {
-                let window = Schedule::new(reservation.when.clone(), reservation.over_before, &state.zone).next(now)?;
-                Some(match window.contains(now) {
-                    true => format!(
-                        "a later occurrence of reservation {:?}, as only {} is left of this one",
-                        reservation.name,
-                        duration(window.end - now)
-                    ),
-                    false => format!("reservation {:?}, which starts at {}", reservation.name, self.show(window.start)),
-                })
-            });
+        let mut reservations =
+            self.job.spec.reservations.iter().filter_map(|name| state.reservation_named(name)).filter_map(
+                |reservation| {
+                    let window = Schedule::of(reservation, &state.zone).next(now)?;
+                    Some(match window.contains(now) {
+                        true => format!(
+                            "a later occurrence of reservation {:?}, as only {} is left of this one",
+                            reservation.name,
+                            duration(window.end - now)
+                        ),
+                        false => {
+                            format!("reservation {:?}, which starts at {}", reservation.name, self.show(window.start))
+                        }
+                    })
+                },
+            );
         Some(reservations.join(", or "))
             .filter(|text| !text.is_empty())
             .map_or("waits for a reservation that admits it".into(), |text| format!("waits for {text}"))
@@ -340,7 +340,7 @@ impl Writer<'_> {
     }
 
     fn cut(&mut self, run: &Run) {
-        if run.time_limit < requested_limit(&self.view.state, self.job) {
+        if run.time_limit < uncut_limit(&self.view.state, self.job, run) {
             let cause = match &run.reservation {
                 Some((_, name)) if run.placed + run.time_limit >= run.cutoff => {
                     format!("to the end of reservation {name:?}")

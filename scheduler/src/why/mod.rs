@@ -12,10 +12,10 @@ pub use reservation::explain as reservation;
 
 pub use reservation::occurrence_trace;
 
-use berth_model::{Happening, Job, Note, Time};
+use berth_model::{Happening, Identity, Job, Note, Time};
 use itertools::Itertools;
 
-use crate::{View, access};
+use crate::{State, access};
 
 const MOST_NAMED: usize = 8;
 
@@ -29,18 +29,14 @@ pub fn list(mut items: impl Iterator<Item = String>) -> String {
 }
 
 /// "job 12 of ada", as far as the caller may know.
-fn name_job(view: &View, job: &Job) -> String {
-    match access::may_see_job(&view.state, &view.caller, job) {
+pub fn name_job(state: &State, caller: &Identity, job: &Job) -> String {
+    match access::may_see_job(state, caller, job) {
         true => format!("job {} of {}", job.reference(), job.owner.user),
         false => "a job of another user".into(),
     }
 }
 
-fn name_reservation(
-    state: &crate::State,
-    caller: &berth_model::Identity,
-    reservation: &berth_model::Reservation,
-) -> String {
+fn name_reservation(state: &State, caller: &Identity, reservation: &berth_model::Reservation) -> String {
     let kind =
         if reservation.has(berth_model::ReservationFlags::MAINT) { "maintenance reservation" } else { "reservation" };
     if access::may_see_reservation(state, caller, reservation) {

@@ -41,23 +41,19 @@ pub fn explain(view: &View, archive: &dyn Archive, name: &str) -> Result<Explana
             "{} of the {} CPUs of {name} are taken. It runs {}.",
             row.allocated.cpus,
             node.def.cpus,
-            list(running.iter().map(|job| name_job(view, job)).unique())
+            list(running.iter().map(|job| name_job(&view.state, &view.caller, job)).unique())
         ),
     });
     if !completing.is_empty() {
         out.sentences.push(format!(
             "Still completing there: {}.",
-            list(completing.iter().map(|job| name_job(view, job)).unique())
+            list(completing.iter().map(|job| name_job(&view.state, &view.caller, job)).unique())
         ));
     }
 
     let occurrences = state.reservations.values().filter_map(|reservation| {
         let claim = reservation.claim_on(node.id)?;
-        Some((
-            Schedule::new(reservation.when.clone(), reservation.over_before, &state.zone).next(view.now)?,
-            reservation,
-            claim,
-        ))
+        Some((Schedule::of(reservation, &state.zone).next(view.now)?, reservation, claim))
     });
     let occurrences = occurrences.sorted_by_key(|(window, ..)| *window).collect_vec();
     let active = occurrences.iter().take_while(|(window, ..)| window.start <= view.now).count();
@@ -82,7 +78,7 @@ pub fn explain(view: &View, archive: &dyn Archive, name: &str) -> Result<Explana
     if let Some((at, job)) = planned.min().and_then(|(at, id)| Some((at, state.job(id)?))) {
         out.sentences.push(format!(
             "The next planned start there is {} at {}; a job that would delay it cannot start.",
-            name_job(view, job),
+            name_job(&view.state, &view.caller, job),
             state.show(at)
         ));
     }

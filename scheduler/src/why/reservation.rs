@@ -106,7 +106,8 @@ fn present(view: &View, reservation: &Arc<Reservation>, out: &mut Explanation) {
     let keepers = || state.keepers(reservation.id);
     out.blocking_jobs =
         keepers().filter(|job| access::may_see_job(state, &view.caller, job)).map(|job| job.reference()).collect();
-    let names = || list(keepers().map(|job| format!("{} ({})", name_job(view, job), state.state_of(job))));
+    let names =
+        || list(keepers().map(|job| format!("{} ({})", name_job(&view.state, &view.caller, job), state.state_of(job))));
     out.sentences.extend(match (row.idle_since, row.purge_time, reservation.purge_after) {
         _ if !row.active => None,
         (Some(since), Some(at), _) => Some(format!(

@@ -178,3 +178,20 @@ fn idle_reserved_time_falls_on_the_reservations_users_in_equal_parts() {
     });
     assert_eq!(shown.collect::<Vec<_>>(), ["arts 0.00 0.00 1.50", "physics 4.00 1.00 1.50"]);
 }
+
+#[test]
+fn deleting_a_qos_gives_nobody_another() {
+    let mut site = Site::with_nodes(1);
+    site.define("qos high; qos low; account lab QOS=normal,high,low; user ada@lab QOS=low");
+    assert_says(site.try_define("root", "delete qos low").unwrap_err().detail, &["ada", "no other QOS"]);
+    site.define("user ada@lab QOS=normal,low; delete qos low");
+}
+
+#[test]
+fn an_account_is_denied_a_reservation_in_any_case_of_its_name() {
+    let mut site = Site::with_nodes(1);
+    site.define(TREE);
+    site.reserve("Res=r StartTime=now Duration=60 Nodes=n1 Accounts=-Physics");
+    let refusal = site.try_submit(job("ada").time("5").inside("r")).unwrap_err();
+    assert_eq!(refusal.code, RefusalCode::ReservationAccess);
+}

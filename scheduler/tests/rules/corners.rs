@@ -154,3 +154,20 @@ fn hours(site: &mut Site) -> (f64, f64) {
     let Answer::ReservationUsage(rows) = site.ask(query) else { panic!() };
     (rows[0].reserved_node_hours, rows[0].used_node_hours)
 }
+
+#[test]
+fn why_blames_only_the_parent_that_failed() {
+    let mut site = Site::with_nodes(1);
+    let [running, failed] = [job("ada"), job("ada").runs("1").fails()].map(|job| site.submit(job));
+    let child = site.submit(job("ada").after(format!("afterok:{running}:{failed}")));
+    site.wait("2");
+    assert_eq!(site.why(Query::WhyJob(child.into())).blocking_jobs, [failed.into()]);
+}
+
+#[test]
+fn a_search_for_the_earliest_start_that_fails_says_so() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("{NOW} Nodes=n1 Flags=HOURLY"));
+    let refusal = site.try_reserve("Users=ada StartTime=earliest Duration=10 Nodes=n1").unwrap_err();
+    assert_says(refusal.detail, &["no later window that fits was found"]);
+}

@@ -120,7 +120,7 @@ fn case_3_an_expired_one_off_goes_away_and_leaves_ordinary_jobs() {
         let left_over = site.submit(job("ada").inside("r").time("30"));
         assert_says(
             site.run(Command::DeleteReservation("r".into())).unwrap_err().detail,
-            &["job 1 (ada)", "job 2 (ada)"],
+            &["job 1 of ada", "job 2 of ada"],
         );
         site.wait("45");
         assert_eq!(site.status(left_over), "PD ReservationTimeLimit");
@@ -285,7 +285,7 @@ fn case_5_an_update_cuts_running_jobs_only_by_force() {
     let mut site = Site::with_nodes(1);
     site.reserve("Res=r StartTime=now Duration=60 Nodes=n1 Users=ada");
     let id = site.submit(job("ada").inside("r").time("50"));
-    assert_says(site.update("r", "Duration=30").unwrap_err().detail, &["job 1 (ada)", "Force=yes"]);
+    assert_says(site.update("r", "Duration=30").unwrap_err().detail, &["job 1 of ada", "Force=yes"]);
     site.update("r", "Duration=30 Force=yes").unwrap();
     assert_eq!(site.row(id).time_limit, span("30"));
     site.update("r", "Duration=40").unwrap();

@@ -163,3 +163,38 @@ fn no_limit_is_ever_exceeded_and_no_job_is_forgotten_through_leader_changes() {
         assert_eq!(all_jobs(&mut site), [], "seed {seed}");
     }
 }
+
+#[test]
+fn a_range_of_nodes_shrinks_to_fit_any_limit() {
+    for limit in ["MaxTRES=cpu=8", "GrpTRES=cpu=11", "MaxTRES=mem=8000"] {
+        let mut site = limited_site(4, "SelectTypeParameters=CR_CPU_Memory");
+        site.define(&format!("user ada@lab {limit}"));
+        let flexible =
+            site.submit(job("ada").shape(|shape| (shape.nodes, shape.tasks_per_node) = (Some((1, 4)), Some(4))));
+        assert_eq!(site.status(flexible), "R n[1-2]", "{limit}");
+    }
+}
+
+#[test]
+fn whole_nodes_that_exceed_a_limit_on_their_own_are_warned_of_or_refused() {
+    let mut site = limited_site(1, "");
+    site.define("user ada@lab MaxTRES=cpu=2");
+    assert_says(site.try_submit(job("ada").whole_nodes(1)).unwrap().1, &["asks for cpu=4"]);
+    site.define("qos normal Flags=DenyOnLimit");
+    assert_eq!(site.try_submit(job("ada").whole_nodes(1)).unwrap_err().code, RefusalCode::AccountingPolicy);
+}
+
+#[test]
+fn a_job_that_was_let_past_a_limit_and_then_changed_holds_up_no_other() {
+    let mut site = limited_site(1, "");
+    site.define("user ada@lab MaxJobs=1");
+    site.reserve("Res=later Users=ada StartTime=now+1day Duration=60 Nodes=n1");
+    site.submit(job("ada").time("10").runs("5"));
+    site.submit(job("dee").time("30").runs("20"));
+    let [moved, next] = [(); 2].map(|()| site.submit(job("ada").cpus(4).time("10")));
+    site.wait("6");
+    let update = JobUpdate { reservations: Some(vec!["later".into()]), ..JobUpdate::default() };
+    site.act("ada", moved, JobAction::Update(Box::new(update))).unwrap();
+    site.wait("15");
+    assert_eq!(site.status(next), "R n1");
+}

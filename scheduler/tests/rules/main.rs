@@ -10,3 +10,4 @@ mod preemption;
 mod priority;
 mod reservations;
 mod site;
+mod updates;

@@ -83,3 +83,10 @@ fn a_guest_uses_reserved_nodes_until_their_owner_arrives() {
     site.wait("3");
     assert_eq!((site.status(owners), site.row(guest).state), ("R n1".into(), JobState::Pending));
 }
+
+#[test]
+fn a_qos_can_opt_out() {
+    let mut site = by_qos(1, "PreemptMode=off");
+    let jobs = [job("ada"), job("bob").qos("high")].map(|job| site.submit(job.whole_nodes(1)));
+    assert_eq!(jobs.map(|id| site.status(id)), ["R n1", "PD Resources"]);
+}

@@ -108,6 +108,35 @@ fn gpus_and_licences_are_reserved_like_cores() {
 }
 
 #[test]
+fn reserved_gpus_come_with_cpus_that_no_outsider_can_take() {
+    let conf = "NodeName=c1 CPUs=8;NodeName=g[1-2] CPUs=8 Gres=gpu:2;PartitionName=p Nodes=ALL Default=YES";
+    for (tres, expected) in [
+        ("gres/gpu=2", &[2][..]),
+        ("cpu=4,gres/gpu=1", &[4]),
+        ("cpu=8,gres/gpu=4", &[4, 4]),
+        ("cpu=10,gres/gpu=1", &[2, 8]),
+    ] {
+        let mut site = Site::new(conf);
+        site.reserve(&format!("Res=r {NOW} TRES={tres}"));
+        let claims = site.reservation("r").reservation.claims.clone();
+        let mut cpus: Vec<i32> = claims.iter().map(|claim| claim.part.unwrap().cpus).collect();
+        cpus.sort();
+        assert_eq!(cpus, expected, "{tres}");
+        site.submit(job("bob").time("100").array("1-24"));
+        let inside = site.submit(gpus(job("ada").inside("r"), None, 1));
+        assert_eq!(site.status(inside), "R g1", "{tres}");
+    }
+}
+
+#[test]
+fn a_reservation_of_gpus_alone_does_not_cap_its_jobs_cpus() {
+    let mut site = Site::new("NodeName=g1 CPUs=8 Gres=gpu:2;PartitionName=p Nodes=ALL Default=YES");
+    site.reserve(&format!("Res=r {NOW} TRES=gres/gpu=1"));
+    let inside = site.submit(gpus(job("ada").inside("r").cpus(6), None, 1));
+    assert_eq!(site.status(inside), "R g1");
+}
+
+#[test]
 fn a_failed_node_is_replaced_or_else_the_reservation_is_degraded_until_it_can_mend() {
     let mut site = Site::with_nodes(3);
     site.reserve("Res=r StartTime=now+5minutes Duration=600 NodeCnt=2 Users=ada");
