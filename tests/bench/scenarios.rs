@@ -158,7 +158,8 @@ fn start(site: &Site, scale: Scale) -> Result<Samples> {
         site.run(&format!("sbatch -o start{number} clock"))?;
         started_after(site, &format!("start{number}"), asked)
     };
-    let delays = (0..scale.of(15)).map(once).collect::<Result<_>>()?;
+    // Slurm's times are spread evenly over a second, so a median of few would be luck.
+    let delays = (0..scale.of(50)).map(once).collect::<Result<_>>()?;
     Ok(vec![samples("sbatch to the job's first instruction", "ms", Times(50.0), delays)])
 }
 
@@ -195,7 +196,7 @@ fn deep_queue(site: &Site, scale: Scale) -> Result<Samples> {
     thread::sleep(Duration::from_secs(6));
     let sizes = site.controllers().iter().map(|name| mebibytes(site.pid(name)?, "Rss")).collect::<Result<Vec<_>>>()?;
     let listings = timings(site, 5, "squeue")?;
-    let restarts = (0..3).map(|_| restart::time(site, jobs)).collect::<Result<_>>()?;
+    let restarts = (0..7).map(|_| restart::time(site, jobs)).collect::<Result<_>>()?;
     expect_pending(site, jobs)?;
     let largest = sizes.into_iter().fold(0.0, f64::max);
     Ok(vec![

@@ -87,6 +87,13 @@ def pod_ids(selector: str) -> set[str]:
     return set(run("kubectl", "get", "pods", selector, "--output=jsonpath={.items[*].metadata.uid}").split())
 
 
+def delete_pods(selector: str) -> None:
+    """kubectl's own wait goes by name, and can hang on a pod that has been made again already."""
+    old = pod_ids(selector)
+    run("kubectl", "delete", "pods", selector, "--wait=false")
+    wait_for("the pods to go", lambda: not pod_ids(selector) & old)
+
+
 def certificates() -> str:
     names = ["berth-ca", "berth-controller-tls", "berth-agent-tls"]
     return run("kubectl", "get", "secrets", *names, "--output=jsonpath={.items[*].data}")
@@ -135,7 +142,7 @@ class Release(unittest.TestCase):
 
     def test_04_the_leaders_pod_is_deleted(self) -> None:
         old, before = leader(), members()
-        run("kubectl", "delete", "pod", old)
+        delete_pods(f"--field-selector=metadata.name={old}")
         self.assertNotEqual(leader(), old)
         self.assertEqual(wait_for_voters(3)[old]["raft_id"], before[old]["raft_id"])
         self.wait_for_more_jobs()
@@ -143,7 +150,7 @@ class Release(unittest.TestCase):
     def test_05_the_first_pod_loses_its_volume_and_rejoins_under_a_new_id(self) -> None:
         name = "berth-controller-0"
         old = members()[name]["raft_id"]
-        run("kubectl", "delete", f"pvc/data-{name}", f"pod/{name}")
+        run("kubectl", "delete", f"pvc/data-{name}", f"pod/{name}", "--wait=false")
         wait_for("a new Raft id", lambda: members()[name]["raft_id"] != old)
         self.assertNotEqual(wait_for_voters(3)[name]["raft_id"], old)
         self.wait_for_more_jobs()
@@ -193,7 +200,7 @@ class Release(unittest.TestCase):
         job = login("sbatch --parsable --begin=now+1hour -o /dev/null --wrap true")
         login("berth backup /shared/backup")
         upgrade("--set", "controller.maintenance=true")
-        run("kubectl", "delete", "pods", CONTROLLERS)
+        delete_pods(CONTROLLERS)
         run("kubectl", "rollout", "status", "statefulset/berth-controller", TIMEOUT)
         for number in range(3):
             run(
@@ -201,7 +208,7 @@ class Release(unittest.TestCase):
             )
         run("sh", "-c", f"kubectl exec -i berth-controller-0 -- berth-controller restore - <{SHARED}/backup")
         upgrade("--set", "controller.maintenance=false")
-        run("kubectl", "delete", "pods", CONTROLLERS)
+        delete_pods(CONTROLLERS)
         wait_for_voters(3)
         self.assertEqual(login(f"squeue -h -j {job} -o %r"), "JobHeldAdmin")
         self.assertGreater(int(login("sbatch --parsable --wait -o /dev/null --wrap true")), 10_000_000)
