@@ -25,6 +25,8 @@ pub struct ClusterConfig {
     pub max_memory: Option<Memory>,
     /// `SelectType=select/linear`: every job gets whole nodes.
     pub whole_nodes: bool,
+    /// `CR_Core`: no two jobs share a core.
+    pub whole_cores: bool,
     /// `EnforcePartLimits`: refuse, rather than queue, a job that exceeds its partition's limits.
     pub enforce_partition_limits: bool,
     pub first_job_id: JobId,
@@ -236,6 +238,7 @@ impl Default for ClusterConfig {
             default_memory: None,
             max_memory: None,
             whole_nodes: false,
+            whole_cores: false,
             enforce_partition_limits: false,
             first_job_id: JobId(1),
             max_array_size: 1_000_001,

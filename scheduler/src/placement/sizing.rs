@@ -19,6 +19,7 @@ pub struct Sizing<'a> {
     cpus_per_gpu: Option<u32>,
     schedule_memory: bool,
     exclusive: bool,
+    rounds_to_cores: bool,
     pub min_nodes: u32,
     pub max_nodes: u32,
     /// `-N` gave a range, so more nodes are better. Otherwise fewer are.
@@ -127,6 +128,7 @@ impl<'a> Sizing<'a> {
             cpus_per_gpu: shape.cpus_per_gpu,
             schedule_memory: state.config().agent.schedule_memory,
             exclusive: shape.exclusive || state.config().whole_nodes,
+            rounds_to_cores: state.config().whole_cores,
             min_nodes,
             max_nodes,
             prefers_more_nodes: shape.nodes.is_some(),
@@ -196,6 +198,8 @@ impl<'a> Sizing<'a> {
         let gpus = self.gpus(1, load.tasks.into(), load.gpus.into());
         let threads = if shape.whole_cores { def.threads_per_core.max(1) } else { 1 };
         let cpus = self.cpus(1, load.tasks.into(), gpus).saturating_mul(threads.into());
+        let grain = if self.rounds_to_cores { def.threads_per_core.max(1) } else { 1 };
+        let cpus = cpus.checked_next_multiple_of(grain.into())?;
         let will_do = |group| shape.gpus.as_ref().is_some_and(|(_, wanted)| gpu_kind_matches(&wanted.kind, group));
         let all_memory = capacity.memory_mb as u64;
         let memory = |cpus: u64| match self.memory(1, cpus, gpus) {

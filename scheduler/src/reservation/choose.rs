@@ -63,6 +63,7 @@ struct Wish<'a> {
     count: Option<usize>,
     total: Units,
     schedule_memory: bool,
+    whole_cores: bool,
 }
 
 /// Whether Berth picks the nodes, as opposed to taking all that the demand names.
@@ -225,7 +226,8 @@ impl<'a> Wish<'a> {
             cpus: cores.or(demand.total.cpus).unwrap_or(0),
             gpus: demand.total.gpus.as_ref().map_or(0, |gpus| gpus.count),
         };
-        Wish { demand, pool, count, total, schedule_memory: state.config().agent.schedule_memory }
+        let (schedule_memory, whole_cores) = (state.config().agent.schedule_memory, state.config().whole_cores);
+        Wish { demand, pool, count, total, schedule_memory, whole_cores }
     }
 
     fn is_whole(&self) -> bool {
@@ -265,7 +267,16 @@ impl<'a> Wish<'a> {
     }
 
     fn cpus_per_unit(&self, def: &NodeDef) -> u32 {
-        if self.demand.cores.is_empty() { 1 } else { def.threads_per_core.max(1) }
+        match self.demand.cores[..] {
+            [] if self.demand.counts_cpus() => 1,
+            [] => self.grain(def),
+            _ => def.threads_per_core.max(1),
+        }
+    }
+
+    /// Jobs take CPUs in multiples of this, so less would be of no use to them.
+    fn grain(&self, def: &NodeDef) -> u32 {
+        if self.whole_cores { def.threads_per_core.max(1) } else { 1 }
     }
 
     fn gpu_slots(&self, def: &NodeDef, free: &Resources) -> [i16; MAX_GPU_KINDS] {
@@ -287,7 +298,7 @@ impl<'a> Wish<'a> {
         }
         let cpus = (1..=free.cpus.max(0) as u32)
             .rev()
-            .find(|&cpus| self.memory_for(def, cpus) <= free.memory_mb.max(0))
+            .find(|&cpus| cpus.is_multiple_of(self.grain(def)) && self.memory_for(def, cpus) <= free.memory_mb.max(0))
             .unwrap_or(0);
         Units { cpus: cpus / self.cpus_per_unit(def), gpus: self.gpu_slots(def, free).iter().sum::<i16>() as u32 }
     }
@@ -332,7 +343,7 @@ impl<'a> Wish<'a> {
         });
         let claims = claims.map(|(offer, (cpus, gpus))| {
             let def = state.inventory().def(offer.node);
-            let (cpus, mut wanted) = (cpus * self.cpus_per_unit(def), gpus as i16);
+            let (cpus, mut wanted) = ((cpus * self.cpus_per_unit(def)).next_multiple_of(self.grain(def)), gpus as i16);
             let gpus = self.gpu_slots(def, &offer.free).map(|free| {
                 let taken = free.min(wanted);
                 wanted -= taken;

@@ -37,7 +37,8 @@ pub const FLAGS: [&str; 22] = [
 /// Six nodes of three kinds, and four licences.
 pub fn site(rng: &mut Rng) -> Site {
     let (hooks, mut settings) = (one_in(rng, 3), String::new());
-    for setting in ["SelectTypeParameters=CR_Core_Memory", "ResvOverRun=10", "ReturnToService=1", "ResvGuard=0"] {
+    let select = pick(rng, &["SelectTypeParameters=CR_Core_Memory", "SelectTypeParameters=CR_CPU_Memory"]);
+    for setting in [select, "ResvOverRun=10", "ReturnToService=1", "ResvGuard=0"] {
         if one_in(rng, 3) {
             settings += &format!("{setting};");
         }

@@ -281,3 +281,17 @@ fn a_job_in_several_partitions_gets_the_default_memory_of_the_one_it_runs_in() {
     });
     assert_eq!(memory, [100, 200]);
 }
+
+#[test]
+fn with_cr_core_no_two_jobs_share_a_core() {
+    for (unit, cpus, third) in [("CPU", 1, "R n1"), ("Core", 2, "PD Resources")] {
+        let node = "NodeName=n1 CPUs=6 ThreadsPerCore=2 RealMemory=6000;PartitionName=p Nodes=ALL Default=YES";
+        let mut site = Site::new(&format!("SelectTypeParameters=CR_{unit}_Memory;{node}"));
+        site.reserve("Res=r Users=ada StartTime=now Duration=60 TRES=cpu=1");
+        let inside = site.submit(job("ada").inside("r").time("10"));
+        let got = site.run_of(inside).totals();
+        assert_eq!((got.cpus, got.memory_mb), (cpus, 1000 * cpus));
+        let [.., last] = [(); 3].map(|()| site.submit(job("bob").time("10")));
+        assert_eq!(site.status(last), third);
+    }
+}

@@ -43,8 +43,11 @@ pub(super) const KEYS: &[Key<Settings>] = &[
     // Resources
     Key::judged("SelectType", select_type)
         .shown(|c| if c.whole_nodes { "select/linear" } else { "select/cons_tres" }.into()),
-    Key::judged("SelectTypeParameters", select_parameters)
-        .shown(|c| if c.agent.schedule_memory { "CR_CPU_MEMORY" } else { "CR_CPU" }.into()),
+    Key::judged("SelectTypeParameters", select_parameters).shown(|c| {
+        let (unit, memory) =
+            (if c.whole_cores { "CORE" } else { "CPU" }, if c.agent.schedule_memory { "_MEMORY" } else { "" });
+        format!("CR_{unit}{memory}")
+    }),
     Key::judged("GresTypes", |_: &mut Settings, v| match words(v).find(|kind| !kind.eq_ignore_ascii_case("gpu")) {
         Some(other) => Ok(unsupported(&format!("jobs that ask for {other:?} are refused; only GPUs are scheduled"))),
         None => Ok(Verdict::Used),
@@ -248,16 +251,18 @@ fn select_type(settings: &mut Settings, text: &str) -> Applied {
 }
 
 fn select_parameters(settings: &mut Settings, text: &str) -> Applied {
-    const BY_CPU: &str = "CR_CPU,CR_CPU_Memory,CR_Core,CR_Core_Memory,CR_Memory,NONE";
+    const HONOURED: &str = "CR_CPU,CR_CPU_Memory,CR_Core,CR_Core_Memory,CR_Memory,NONE";
     const OTHERS: &str = "CR_Socket,CR_Socket_Memory,CR_Board,CR_Board_Memory,CR_ONE_TASK_PER_CORE,CR_LLN,LLN,\
         CR_Pack_Nodes,PACK_NODES,CR_CORE_DEFAULT_DIST_BLOCK,OTHER_CONS_RES,OTHER_CONS_TRES,NHC_NO,NHC_NO_STEPS,\
         NHC_ABSOLUTELY_NO,LL_SHARED_GRES,MULTIPLE_SHARING_GRES_PJ,ENFORCE_BINDING_GRES,ONE_TASK_PER_SHARING_GRES";
-    if let Some(word) = words(text).find(|word| !has_word(BY_CPU, word) && !has_word(OTHERS, word)) {
+    if let Some(word) = words(text).find(|word| !has_word(HONOURED, word) && !has_word(OTHERS, word)) {
         return Err(format!("{word:?} is unknown; CR_Core_Memory schedules CPUs and memory, and CR_Core only CPUs"));
     }
     settings.config.agent.schedule_memory = text.to_ascii_lowercase().contains("_memory");
+    settings.config.whole_cores =
+        words(text).any(|word| has_word("CR_Core,CR_Core_Memory,CR_Socket,CR_Socket_Memory", word));
     Ok(match words(text).find(|word| has_word(OTHERS, word)) {
-        Some(word) => unsupported(&format!("{word} has no effect on which CPUs a job gets")),
+        Some(word) => unsupported(&format!("{word} has no effect on which cores a job gets")),
         None => Verdict::Used,
     })
 }

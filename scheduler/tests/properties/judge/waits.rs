@@ -177,16 +177,18 @@ impl Judge {
             room = room.min(claim - sum(inside.map(|(.., share)| share.resources))).max(room.min(Resources::NONE));
         }
         let cpus_each = shape.cpus_per_task.unwrap() as i32;
+        let grain = if state.config.whole_cores { node.def.threads_per_core as i32 } else { 1 };
+        let cpus = |tasks: i32| (tasks * cpus_each + grain - 1) / grain * grain;
         let memory_fits = |tasks: i32| match shape.memory {
             Some(Memory::PerNode(asked)) if !state.config.agent.schedule_memory => asked as i32 <= whole.memory_mb,
             Some(Memory::PerNode(asked)) => asked as i32 <= room.memory_mb,
-            _ => {
-                !state.config.agent.schedule_memory
-                    || whole.memory_mb * tasks * cpus_each / whole.cpus <= room.memory_mb
-            }
+            _ => !state.config.agent.schedule_memory || whole.memory_mb * cpus(tasks) / whole.cpus <= room.memory_mb,
         };
         let gpus_fit = shape.gpus.as_ref().is_none_or(|(_, wanted)| wanted.count <= room.gpu_count());
         let usable = gpus_fit && (!shape.exclusive || room == whole);
-        (1..=room.cpus / cpus_each).rev().find(|&tasks| usable && memory_fits(tasks)).unwrap_or(0)
+        (1..=room.cpus / cpus_each)
+            .rev()
+            .find(|&tasks| usable && cpus(tasks) <= room.cpus && memory_fits(tasks))
+            .unwrap_or(0)
     }
 }
