@@ -1,7 +1,6 @@
 //! The Unix socket that commands talk to. The kernel says who is calling.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::rc::Rc;
@@ -19,7 +18,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 use tracing::field::Empty;
 
-use crate::quota::{MAX_BUFFERED_BYTES, MAX_CONNECTIONS, Metered, Quotas, Ticket};
+use crate::quota::{MAX_CONNECTIONS, Metered, Quotas, Ticket, unreadable};
 use crate::relay::{self, Relay};
 use crate::tunnel::Tunnels;
 use crate::users::Users;
@@ -138,18 +137,6 @@ impl Desk {
             }
             part = rest.next().await.ok_or(FrameError::Closed)?;
         }
-    }
-}
-
-/// What to tell a command whose request could not be read, if it is still there.
-fn unreadable(error: FrameError) -> Result<Refusal, FrameError> {
-    match error {
-        FrameError::TooLarge(_) => Ok(RefusalCode::LimitReached.because(error.to_string())),
-        FrameError::Io(error) if error.kind() == ErrorKind::QuotaExceeded => Ok(RefusalCode::LimitReached.because(
-            format!("your requests take {} MB of this host's agent, which is the limit", MAX_BUFFERED_BYTES >> 20),
-        )),
-        FrameError::Decode(_) => Ok(RefusalCode::InvalidArgument.because(error.to_string())),
-        _ => Err(error),
     }
 }
 

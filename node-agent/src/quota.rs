@@ -7,6 +7,8 @@ use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
+use berth_model::{Refusal, RefusalCode};
+use berth_protocol::frame::FrameError;
 use tokio::io::{AsyncRead, ReadBuf};
 
 /// An `srun` takes one for each node of its step.
@@ -17,11 +19,10 @@ pub const MAX_BUFFERED_BYTES: usize = 128 << 20;
 #[derive(Default)]
 pub struct Quotas(RefCell<HashMap<u32, Weak<Cell<usize>>>>);
 
-/// A connection is charged for its largest message until it closes, because its buffer keeps that size.
+/// A connection is charged for a message from its first byte until it has been dealt with.
 pub struct Ticket {
     total: Rc<Cell<usize>>,
     charged: Cell<usize>,
-    message: Cell<usize>,
 }
 
 pub struct Metered<R>(pub R, pub Rc<Ticket>);
@@ -32,31 +33,40 @@ impl Quotas {
         let entry = users.entry(uid).or_default();
         let total = entry.upgrade().unwrap_or_default();
         *entry = Rc::downgrade(&total);
-        (Rc::strong_count(&total) <= MAX_CONNECTIONS)
-            .then(|| Rc::new(Ticket { total, charged: Cell::new(0), message: Cell::new(0) }))
+        (Rc::strong_count(&total) <= MAX_CONNECTIONS).then(|| Rc::new(Ticket { total, charged: Cell::new(0) }))
     }
 }
 
 impl Ticket {
     pub fn next_message(&self) {
-        self.message.set(0);
+        self.total.set(self.total.get() - self.charged.take());
     }
 
     fn charge(&self, bytes: usize) -> io::Result<()> {
-        self.message.set(self.message.get() + bytes);
-        let more = self.message.get().saturating_sub(self.charged.get());
-        if self.total.get() + more > MAX_BUFFERED_BYTES {
+        if self.total.get() + bytes > MAX_BUFFERED_BYTES {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        self.charged.set(self.charged.get() + more);
-        self.total.set(self.total.get() + more);
+        self.charged.set(self.charged.get() + bytes);
+        self.total.set(self.total.get() + bytes);
         Ok(())
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.total.set(self.total.get() - self.charged.get());
+        self.next_message();
+    }
+}
+
+/// What to tell a command whose message could not be read, if it is still there.
+pub fn unreadable(error: FrameError) -> Result<Refusal, FrameError> {
+    match error {
+        FrameError::TooLarge(_) => Ok(RefusalCode::LimitReached.because(error.to_string())),
+        FrameError::Io(error) if error.kind() == io::ErrorKind::QuotaExceeded => Ok(RefusalCode::LimitReached.because(
+            format!("your requests take {} MB of this host's agent, which is the limit", MAX_BUFFERED_BYTES >> 20),
+        )),
+        FrameError::Decode(_) => Ok(RefusalCode::InvalidArgument.because(error.to_string())),
+        _ => Err(error),
     }
 }
 
@@ -82,5 +92,9 @@ mod tests {
         assert!(quotas.admit(2).unwrap().charge(1).is_ok());
         flood.remove(0);
         assert!(quotas.admit(1).unwrap().charge(1).is_ok());
+        for ticket in &flood {
+            ticket.charge(MAX_BUFFERED_BYTES).unwrap();
+            ticket.next_message();
+        }
     }
 }

@@ -8,10 +8,12 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use berth_model::codec;
-use berth_protocol::frame::{Reader, Writer};
+use berth_protocol::frame::{FrameError, Reader, Writer};
 use berth_protocol::step_channel::Packet;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
+
+use crate::quota;
 
 /// Between agents an empty frame is sent this often, because a host that dies closes nothing.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -35,17 +37,21 @@ pub async fn carry_client(
     taken: impl Fn(),
 ) -> bool {
     let (up, down) = if remote { (Remote::Sink, Remote::Source) } else { (Remote::Neither, Remote::Neither) };
-    let said_gone = Cell::new(false);
+    let (said_gone, mut refusal) = (Cell::new(false), None);
     let until_gone = async {
-        copy(client.0, next.1, up, taken).await;
+        refusal = copy(client.0, next.1, up, taken).await.err().and_then(|error| quota::unreadable(error).ok());
         // The supervisor closes when it has read this. Closing first could reset the connection and lose it.
         said_gone.set(next.1.send(&Packet::Gone).await.is_ok());
         tokio::time::sleep(SILENCE).await;
     };
-    tokio::select! {
-        () = until_gone => false,
-        heard_gone = copy(next.0, client.1, down, || {}) => heard_gone && said_gone.get(),
+    let reusable = tokio::select! {
+        () = until_gone => return false,
+        ended = copy(next.0, client.1, down, || {}) => ended.is_ok() && said_gone.get(),
+    };
+    if let Some(refusal) = refusal {
+        let _ = timeout(SILENCE, client.1.send(&Packet::Refused(refusal))).await;
     }
+    reusable
 }
 
 /// Says whether the other agent may bring another visit.
@@ -55,7 +61,7 @@ pub async fn carry_visitor(
 ) -> bool {
     let heard_gone = Cell::new(false);
     let until_closed = async {
-        if copy(agent.0, supervisor.1, Remote::Source, || {}).await {
+        if copy(agent.0, supervisor.1, Remote::Source, || {}).await.is_ok() {
             heard_gone.set(true);
             let _ = supervisor.1.send(&Packet::Gone).await;
             let _ = agent.0.receive_bytes().await;
@@ -68,32 +74,34 @@ pub async fn carry_visitor(
     heard_gone.get() && agent.1.send(&Packet::Gone).await.is_ok()
 }
 
-/// Ends only with its source: a sink that has failed may still have frames for the other direction. Says whether the
+/// Ends only with its source: a sink that has failed may still have frames for the other direction. Succeeds if the
 /// source ended with [`Packet::Gone`], which is not passed on.
 async fn copy(
     source: &mut Reader<impl AsyncRead + Unpin>,
     sink: &mut Writer<impl AsyncWrite + Unpin>,
     remote: Remote,
     taken: impl Fn(),
-) -> bool {
+) -> Result<(), FrameError> {
     let (gone, patience) = (codec::encode(&Packet::Gone), if remote == Remote::Source { SILENCE } else { HEARTBEAT });
     let mut open = true;
     loop {
         let frame = match timeout(patience, source.receive_bytes()).await {
-            Ok(Ok(frame)) if frame == gone => return true,
-            Ok(Ok(frame)) => frame,
             Err(_) if remote != Remote::Source => Default::default(),
-            _ => return false,
+            received => received.map_err(std::io::Error::from)??,
         };
-        taken();
+        if frame == gone {
+            return Ok(());
+        }
         if open && (!frame.is_empty() || remote == Remote::Sink) {
             open = sink.send_bytes(&frame).await.is_ok();
         }
+        taken();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use berth_protocol::step_channel::{Break, Channel};
     use tokio::io::{DuplexStream, ReadHalf, WriteHalf};
 
     use super::*;
@@ -126,6 +134,22 @@ mod tests {
             assert_eq!(reusable, (true, true, ()));
             assert_eq!(client.0.receive::<Packet>().await.unwrap(), Packet::Confirm(round));
         }
+    }
+
+    #[tokio::test]
+    async fn client_is_told_of_the_limit_that_it_passed() {
+        let ([mut client, mut entrance], [mut exit, mut supervisor]) = (connection(), connection());
+        let (mut channel, sender, _heard) = Channel::<Vec<u8>, ()>::new();
+        sender.send(vec![0; 100]).await.unwrap();
+        let supervise = async move {
+            assert_eq!(supervisor.0.receive::<Packet>().await.unwrap(), Packet::Gone);
+            drop(supervisor);
+        };
+        let carry = async move {
+            carry_client((&mut entrance.0, &mut entrance.1), (&mut exit.0, &mut exit.1), false, || {}).await
+        };
+        let (broken, ..) = tokio::join!(channel.carry(&mut client.0, &mut client.1, 0), carry, supervise);
+        assert!(matches!(broken, Break::Refused(refusal) if refusal.detail.contains("limit of 99 bytes")));
     }
 
     #[tokio::test]

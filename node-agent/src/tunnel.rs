@@ -57,7 +57,7 @@ impl Tunnels {
         Tunnels { tls, relay, node, addresses, asking: Mutex::new(()), spares: Spares::new(SPARE_FOR) }
     }
 
-    /// For a client on this host. `taken` is called for each of its frames.
+    /// For a client on this host. `taken` is called when one of its frames has been passed on.
     pub async fn open(
         &self,
         visit: Visit,

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use berth_model::codec::{self, DecodeError};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
@@ -18,6 +18,8 @@ pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// The largest frame that a daemon may send. One log entry may hold the cancellation of a full queue.
 pub const MAX_FRAME_BYTES: usize = 1 << 30;
 const MAX_GREETING_BYTES: usize = 128;
+/// After a larger frame, a connection's buffer goes back to this size.
+const KEPT_BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
@@ -73,7 +75,13 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     pub async fn receive_bytes(&mut self) -> Result<Bytes, FrameError> {
         match self.0.next().await.ok_or(FrameError::Closed)? {
-            Ok(body) => Ok(body.freeze()),
+            Ok(body) => {
+                if body.len() > KEPT_BUFFER_BYTES {
+                    let large = std::mem::replace(self.0.read_buffer_mut(), BytesMut::with_capacity(KEPT_BUFFER_BYTES));
+                    self.0.read_buffer_mut().extend_from_slice(&large);
+                }
+                Ok(body.freeze())
+            }
             Err(error) if error.get_ref().is_some_and(|cause| cause.is::<LengthDelimitedCodecError>()) => {
                 Err(FrameError::TooLarge(self.0.decoder().max_frame_length()))
             }

@@ -48,8 +48,10 @@ pub enum ToNode {
     Input(Bytes),
     Signal(i32),
     Resize(TerminalSize),
-    /// All nodes have reached a PMI barrier, and these are their entries.
-    Barrier(Vec<(String, String)>),
+    /// A few of the PMI entries that nodes have brought to a barrier. Agents limit what a client sends at once.
+    Entries(Arc<Vec<(String, String)>>),
+    /// All nodes have reached the barrier, and all their entries have been sent.
+    Barrier,
     /// The step's end, for the first node.
     Done(Ending),
 }

@@ -30,7 +30,8 @@ pub enum Packet {
     Message(Bytes),
     /// From the client's agent: the client has exited. Between agents it also ends the tunnel.
     Gone,
-    /// Instead of the first `Confirm`. It is worth trying again if the code is `Unavailable`.
+    /// Instead of the first `Confirm`, where it is worth trying again if the code is `Unavailable`. Later, the client's
+    /// agent has ended the session for passing a limit.
     Refused(Refusal),
 }
 
@@ -40,6 +41,7 @@ pub enum Break {
     Lost,
     /// The other side has gone for good, or makes no sense.
     Gone,
+    Refused(Refusal),
 }
 
 pub struct Channel<Out, In> {
@@ -91,6 +93,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
                         let _ = incoming.send(message).await;
                         received.set(received.get() + 1);
                     }
+                    Ok(Packet::Refused(refusal)) => return Break::Refused(refusal),
                     Ok(_) | Err(FrameError::Decode(_)) => return Break::Gone,
                     Err(_) => return Break::Lost,
                 }

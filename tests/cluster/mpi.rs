@@ -53,3 +53,15 @@ fn open_mpi_mpirun_launches_through_srun_and_plain_srun_fails_loudly() {
     cluster.wait_for_text("sacct -nP -o JobName", "orted");
     assert_mentions(&cluster.fails(&in_job("srun ./app")), &["direct launched"]);
 }
+
+#[test]
+fn barrier_shares_more_than_one_request_may_hold() {
+    let cluster = small("--nodes 2");
+    let rank = r#"value=$(printf %04000d 7)
+        { seq -f "cmd=put key=$PMI_RANK.%g value=$value" 2300; echo cmd=barrier_in; } >&$PMI_FD &
+        grep -q barrier_out <&$PMI_FD
+        echo cmd=get key=$((1 - PMI_RANK)).2300 >&$PMI_FD
+        head -1 <&$PMI_FD | grep -c "value=$value""#;
+    cluster.script("rank", rank);
+    assert_eq!(cluster.ok("srun -N2 bash rank"), "1\n1");
+}

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::{RefusalCode, Stop};
@@ -122,7 +123,7 @@ async fn stay_connected(
         next = tokio::select! {
             arrival = later.recv() => arrival,
             broken = channel.carry(&mut wire.reader, &mut wire.writer, their_count) => match broken {
-                Break::Gone => None,
+                Break::Gone | Break::Refused(_) => None,
                 Break::Lost => {
                     drop(wire);
                     timeout(if session.holds.get() { HOLDER_PATIENCE } else { PATIENCE }, later.recv()).await.ok().flatten()
@@ -163,7 +164,8 @@ async fn obey(attempt: &Rc<Attempt>, session: &Rc<Session>, message: ToNode) {
         ToNode::Signal(SIGTERM) if attempt.orders.borrow().stop.is_some() => {}
         ToNode::Signal(signal) => session.tasks.signal(signal),
         ToNode::Resize(size) => session.tasks.resize(size),
-        ToNode::Barrier(entries) => session.tasks.pmi.release(entries),
+        ToNode::Entries(entries) => session.tasks.pmi.learn(Arc::unwrap_or_clone(entries)),
+        ToNode::Barrier => session.tasks.pmi.release(),
         ToNode::Done(ending) => {
             attempt.steps.end(attempt, session, Some(ending));
             session.say(FromNode::Filed).await;

@@ -116,8 +116,10 @@ async fn stay_connected(mut channel: Channel<ToNode, FromNode>, mut route: Route
     loop {
         match connect(&route).await {
             Ok(((mut reader, mut writer), their_count)) => {
-                if let Break::Gone = channel.carry(&mut reader, &mut writer, their_count).await {
-                    return berth_protocol::unexpected();
+                match channel.carry(&mut reader, &mut writer, their_count).await {
+                    Break::Lost => {}
+                    Break::Gone => return berth_protocol::unexpected(),
+                    Break::Refused(refusal) => return refusal,
                 }
                 route.resume = Some(channel.received());
                 (deadline, pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);

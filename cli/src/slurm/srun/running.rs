@@ -1,11 +1,13 @@
 //! A step from the launch of its tasks to the end of the last.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::text::printable;
 use berth_model::{Exit, Refusal};
 use berth_protocol::step::{Ending, FromNode, INPUT_WINDOW, Layout, ToNode};
+use itertools::Itertools;
 use nix::libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGWINCH};
 use tokio::time::{Instant, sleep_until};
 
@@ -17,6 +19,8 @@ use super::terminal;
 
 const SECOND_INTERRUPT_WITHIN: Duration = Duration::from_secs(1);
 const LAST_WAIT: Duration = Duration::from_secs(3);
+/// PMI allows an entry about a kilobyte, so a message for each node of the widest step fits the user's quota.
+const ENTRIES_PER_MESSAGE: usize = 16;
 
 pub struct Running<'a> {
     srun: &'a Srun,
@@ -232,8 +236,10 @@ impl<'a> Running<'a> {
     fn check_barrier(&mut self) {
         let waiting = self.nodes.values().filter(|node| node.at_barrier).count();
         if waiting == self.layout.nodes.len() {
-            let entries = std::mem::take(&mut self.barrier);
-            self.broadcast(&ToNode::Barrier(entries));
+            for entries in &std::mem::take(&mut self.barrier).into_iter().chunks(ENTRIES_PER_MESSAGE) {
+                self.broadcast(&ToNode::Entries(Arc::new(entries.collect())));
+            }
+            self.broadcast(&ToNode::Barrier);
             self.nodes.values_mut().for_each(|node| node.at_barrier = false);
         }
     }

@@ -27,8 +27,11 @@ pub struct Pmi {
 }
 
 impl Pmi {
-    pub fn release(&self, entries: Vec<(String, String)>) {
+    pub fn learn(&self, entries: Vec<(String, String)>) {
         entries.into_iter().for_each(|(key, value)| _ = self.store.borrow_mut().keep(key, value));
+    }
+
+    pub fn release(&self) {
         self.released.notify_waiters();
     }
 
