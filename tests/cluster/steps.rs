@@ -265,3 +265,11 @@ fn step_crosses_network_namespaces() {
     let seen = cluster.ok(&format!("timeout -s KILL 60 {isolated} ./hosts"));
     assert_eq!(seen, "0: typed at 10.0.0.2/24\n1: typed at 10.0.0.3/24");
 }
+
+#[test]
+fn program_is_looked_for_on_the_path_and_then_in_the_working_directory() {
+    let cluster = small("--nodes 1");
+    cluster.script("myapp", "echo mine");
+    cluster.script("echo", "echo mine");
+    assert_eq!(cluster.ok("srun myapp; srun echo system"), "mine\nsystem");
+}

@@ -116,7 +116,12 @@ impl Program {
             run_task_prolog(prolog, &mut self.environment)?;
         }
         let (program, arguments) = self.command.split_first().context("no command was given")?;
-        let error = Command::new(program).args(arguments).env_clear().envs(self.environment.iter()).exec();
+        let exec = |path: &Path| Command::new(path).args(arguments).env_clear().envs(self.environment.iter()).exec();
+        let (mut error, here) = (exec(program.as_ref()), Path::new(".").join(program));
+        // As in Slurm, the working directory comes after PATH.
+        if here.is_file() {
+            error = exec(&here);
+        }
         let culprit = missing_interpreter(program).unwrap_or_else(|| program.display().to_string());
         Err(anyhow!(error).context(format!("execve(): {culprit}")))
     }
