@@ -25,6 +25,8 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
         ("-w n1 sh -c 'kill $$'", 143, "srun: error: n1: task 0: Terminated"),
         ("-w n1 nosuchcommand", 2, "slurmstepd-n1: error: execve(): nosuchcommand: No such file or directory\n"),
         ("-N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 7; sleep 100'", 7, "srun: Terminating StepId="),
+        ("-n2 -o missing/out%t true", 2, "cannot open the output file"),
+        ("-o out%t -D missing true", 2, "cannot enter the working directory"),
         ("-p nope true", 1, "Unable to allocate resources: Invalid partition name specified"),
         ("-r1 true", 1, "--relative counts the nodes of a job"),
         ("-i . true", 1, "is a directory"),

@@ -269,6 +269,12 @@ async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, 
         session.tasks.pmi.serve(session, work, name, rank, socket, has_exited()).await
     };
     let (ended, _, left_mpi_early) = tokio::join!(wait, join_all(forward), serve);
+    // The task has said this on its standard error, but a file for that may be the very thing that failed.
+    let reaches_client = outputs.iter().any(|(_, error)| *error || work.command.terminal.is_some());
+    if let Some(failure) = ended.failure.filter(|_| !reaches_client) {
+        let bytes = format!("{}: error: {failure}\n", attempt.speaker()).into();
+        session.say(FromNode::Output { rank, error: true, bytes }).await;
+    }
     let out_of_memory = ended.exit != Default::default() && ran_out();
     let ending = Ending { exit: ended.exit, usage: ended.usage, out_of_memory, timed_out: false };
     if left_mpi_early && ending.exit.status() != 0 {
