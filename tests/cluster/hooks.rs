@@ -161,6 +161,20 @@ fn task_epilog_follows_the_tasks_of_a_cancelled_job() {
 }
 
 #[test]
+fn scripts_task_epilog_is_cut_short_with_its_job() {
+    let cluster = small("--nodes 1 --set TaskEpilog=$WORK/after --set KillWait=1");
+    hook(&cluster, "after", "echo $$ >pid$SLURM_JOB_ID; exec sleep 100");
+    cluster.ok("scontrol create reservation=r StartTime=now Duration=60 Nodes=n1 Users=$(id -un)");
+    for end in ["scancel 1", "scontrol --force update reservation=r EndTime=now+3"] {
+        let job = cluster.submit("--reservation=r -t30 --wrap true");
+        let epilog = pid_in(&cluster, &format!("pid{job}"));
+        cluster.ok(end);
+        cluster.wait_for("squeue -h", "");
+        assert!(!is_alive(epilog));
+    }
+}
+
+#[test]
 fn health_check_can_drain_its_node() {
     let cluster = small("--nodes 1 --set HealthCheckProgram=$WORK/check --set HealthCheckInterval=1");
     hook(&cluster, "check", "scontrol update node=$SLURMD_NODENAME state=drain reason=unwell");

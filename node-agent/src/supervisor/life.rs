@@ -137,32 +137,49 @@ async fn run(attempt: &Attempt) -> Finish {
         attempt.script.set(None);
         ended
     };
+    let mut cut_short = std::pin::pin!(async {
+        tokio::select! {
+            biased;
+            why = attempt.told(|orders| orders.stop) => why,
+            () = run_out_of_time(attempt, started) => Stop::TimeLimit,
+        }
+    });
     let (mut ended, stopped) = tokio::select! {
         biased;
         ended = script_ended() => (Some(ended), None),
-        why = attempt.told(|orders| orders.stop) => (None, Some(why)),
-        () = run_out_of_time(attempt, started) => (None, Some(Stop::TimeLimit)),
+        why = &mut cut_short => (None, Some(why)),
         () = admit_steps(attempt) => (None, Some(Stop::Cancelled)),
     };
     let job = attempt.assignment.launch.job.id;
+    let kill_wait = attempt.config().kill_wait.duration();
+    // Users choose task epilogs too, so those get no more grace than the tasks do.
+    let epilog_grace = kill_wait.max(LINGER);
     if let Some(why) = stopped {
         attempt.stop(why);
         batch::tell_owner(attempt, || cancellation(attempt, &format!("JOB {job}"), why)).await;
         if attempt.children.reap() {
             attempt.signal_all(&[SIGCONT, SIGTERM]);
         }
-        let kill_wait = attempt.config().kill_wait.duration();
         if timeout(kill_wait, attempt.children.all_gone()).await.is_err() {
             kill_rest(attempt).await;
         }
         if attempt.script.get().is_some() {
             ended = Some(script_ended().await);
         }
-        // Users choose task epilogs too, so those get no more grace than the tasks did.
-        let _ = timeout(kill_wait.max(LINGER), attempt.task_epilogs.closed()).await;
+        let _ = timeout(epilog_grace, attempt.task_epilogs.closed()).await;
         let _ = timeout(LINGER, attempt.steps.all_ended()).await;
     }
-    batch::run_task_epilog(attempt).await;
+    let overdue = async {
+        if stopped.is_none() {
+            cut_short.await;
+        }
+        tokio::time::sleep(epilog_grace).await;
+    };
+    tokio::select! {
+        biased;
+        () = batch::run_task_epilog(attempt) => {}
+        () = overdue => {}
+    }
     let kills = attempt.cgroup.memory_kills();
     if kills > 0 {
         let words = "Some of your processes may have been killed by the cgroup out-of-memory handler.";
