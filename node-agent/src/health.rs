@@ -14,7 +14,7 @@ use crate::{hook, process};
 
 const TIMEOUT: Span = Span::minutes(1);
 
-/// Runs the check as soon as the agent knows of it, and then at its interval.
+/// Runs the check as soon as the agent knows of it, and then at its interval. As in Slurm, no interval means no check.
 pub async fn check_health(mut sites: watch::Receiver<Option<Arc<Site>>>) {
     let mut last_run = None::<Instant>;
     loop {
