@@ -30,6 +30,8 @@ fn tasks_run_across_nodes_with_labels_input_and_statuses() {
         ("-p nope true", 1, "Unable to allocate resources: Invalid partition name specified"),
         ("-r1 true", 1, "--relative counts the nodes of a job"),
         ("-i . true", 1, "is a directory"),
+        ("-n2 -i 7 true", 1, "7: No such file"),
+        ("--pty -o p%t true", 1, "--pty"),
         ("--mpi=pmix true", 255, "mpirun"),
     ] {
         let outcome = cluster.run(&format!("srun {command}"));
@@ -46,6 +48,7 @@ fn output_goes_to_one_file_or_to_one_for_each_task() {
     assert_eq!(cluster.ok("sort both | xargs"), "err0 err1 out0 out1");
     assert_eq!(cluster.ok("cat task0 task1 | xargs"), "out0 err0 out1 err1");
     assert_eq!(cluster.ok("sort n? | xargs"), "out0 out1");
+    assert_eq!(cluster.ok("srun -n2 -o 007 ./task; sort 007 | xargs"), "err0 err1 out0 out1");
 }
 
 #[test]

@@ -22,7 +22,7 @@ use itertools::Itertools;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::links::Links;
-use self::options::{Mpi, OPTIONS, OWN_VARIABLES, Srun, VARIABLES};
+use self::options::{Mpi, OPTIONS, OWN_VARIABLES, Redirect, Srun, VARIABLES};
 use self::plan::Plan;
 use super::console::{Failure, Outcome, print_line};
 use super::job_options::{self, JobOptions};
@@ -78,6 +78,11 @@ fn main(args: Vec<OsString>) -> Outcome {
     }
     if name.is_none() {
         return Err(Failure::plain("srun: fatal: No command given to execute."));
+    }
+    if srun.terminal && srun.streams.iter().any(|redirect| *redirect != Redirect::Unset) {
+        return Err(Failure::error(
+            "--error/--input/--output are incompatible with --pty; redirect inside the command",
+        ));
     }
     let demand = demand::of(&srun, &submission.spec, &line, enclosing)?;
     let soft = |resource| getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft);

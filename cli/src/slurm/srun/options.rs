@@ -43,7 +43,8 @@ pub enum Redirect {
     Unset,
     All,
     None,
-    Rank(u32),
+    /// With the text, which names a file if there is no such task.
+    Rank(u32, String),
     /// A file for the whole step, which `srun` opens.
     Shared(String),
     /// A file for each task or node, which is opened there.
@@ -144,7 +145,7 @@ fn redirect(text: &str) -> Redirect {
     let mut letters = text.replace("%%", "");
     letters.retain(|letter| !letter.is_ascii_digit());
     match digits(text) {
-        Some(rank) => Redirect::Rank(rank),
+        Some(rank) => Redirect::Rank(rank, text.into()),
         None if text.eq_ignore_ascii_case("none") || text == "/dev/null" => Redirect::None,
         None if text.eq_ignore_ascii_case("all") || text.is_empty() => Redirect::All,
         None if ["%t", "%n", "%N"].iter().any(|letter| letters.contains(letter)) => Redirect::OnNode(text.into()),

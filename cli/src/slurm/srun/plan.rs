@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::{Exit, JobId, Refusal, RefusalCode, Span, Submission};
-use berth_protocol::step::{Demand, Ending, FromNode, Layout, SoftLimits, StepNode, TaskCommand, Tasks, ToNode};
+use berth_protocol::step::{
+    Demand, Ending, FromNode, Layout, SoftLimits, StepNode, TaskCommand, TaskStream, Tasks, ToNode,
+};
 use itertools::Itertools;
 use nix::libc::SIGKILL;
 use tokio::time::{Instant, timeout_at};
@@ -97,8 +99,10 @@ impl Plan {
         };
         let append = spec.append.unwrap_or(layout.job.appends_output());
         let _raw_mode = srun.terminal.then(RawMode::enter);
-        let mut streams = Streams::open(&srun.streams, &layout, &spec.work_dir, append)?;
-        let node_links = self.launch(links, &layout, append);
+        let redirects = streams::settle(&srun.streams, layout.task_count());
+        let on_nodes = streams::on_nodes(&redirects);
+        let mut streams = Streams::open(&redirects, &layout, &spec.work_dir, append)?;
+        let node_links = self.launch(links, &layout, on_nodes, append);
 
         let limit = spec.time_limit.filter(|&limit| srun.job_id.is_some() && limit != Span::UNLIMITED);
         let mut running = Running::new(srun, &layout, links, &node_links, limit.map(Span::duration));
@@ -119,7 +123,7 @@ impl Plan {
     }
 
     /// Returns the link to each of the layout's nodes.
-    fn launch(&self, links: &mut Links, layout: &Layout, append: bool) -> Vec<usize> {
+    fn launch(&self, links: &mut Links, layout: &Layout, streams: [TaskStream; 3], append: bool) -> Vec<usize> {
         let srun = &self.srun;
         let mut environment = srun.export.select(env::vars_os());
         environment.extend(srun.job.variables.iter().map(|(name, value)| (name.into(), value.into())));
@@ -130,7 +134,7 @@ impl Plan {
             work_dir: self.submission.spec.work_dir.clone(),
             umask: self.submission.payload.umask,
             soft_limits: self.soft_limits,
-            streams: streams::on_nodes(&srun.streams),
+            streams,
             append,
             terminal: srun.terminal.then(terminal::size),
             bind: srun.bind,

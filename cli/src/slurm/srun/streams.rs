@@ -37,14 +37,22 @@ pub struct Streams {
     written: oneshot::Receiver<io::Result<()>>,
 }
 
+/// Settles what the options leave open, for a step of this many tasks.
+pub fn settle(redirects: &[Redirect; 3], tasks: u32) -> [Redirect; 3] {
+    let [input, output, error] = redirects.clone().map(|redirect| match redirect {
+        Redirect::Rank(rank, name) if rank >= tasks => Redirect::Shared(name),
+        other => other,
+    });
+    let follows = error == Redirect::Unset && !matches!(output, Redirect::Rank(..));
+    [input, output.clone(), if follows { output } else { error }]
+}
+
 /// What the tasks' streams are connected to on their nodes.
-pub fn on_nodes([input, output, error]: &[Redirect; 3]) -> [TaskStream; 3] {
-    let error =
-        if matches!((error, output), (Redirect::Unset, Redirect::OnNode(_) | Redirect::None)) { output } else { error };
-    [input, output, error].map(|redirect| match redirect {
+pub fn on_nodes(redirects: &[Redirect; 3]) -> [TaskStream; 3] {
+    redirects.each_ref().map(|redirect| match redirect {
         Redirect::Unset | Redirect::All | Redirect::Shared(_) => TaskStream::Client,
         Redirect::None => TaskStream::Null,
-        Redirect::Rank(rank) => TaskStream::Rank(*rank),
+        Redirect::Rank(rank, _) => TaskStream::Rank(*rank),
         Redirect::OnNode(pattern) => TaskStream::File(pattern.clone()),
     })
 }
@@ -68,14 +76,9 @@ impl Streams {
             let copy = stream.as_fd().try_clone_to_owned();
             copy.map(File::from).map_err(|error| Failure::error(format_args!("cannot use a standard stream: {error}")))
         };
-        let source = open(0)?.map_or_else(|| own(&io::stdin()), Ok)?;
-        let output_file = open(1)?;
-        let error = match (open(2)?, &output_file) {
-            (Some(file), _) => file,
-            (None, Some(file)) if redirects[2] == Redirect::Unset => own(file)?,
-            _ => own(&io::stderr())?,
-        };
-        let sinks = [output_file.map_or_else(|| own(&io::stdout()), Ok)?, error, own(&io::stderr())?];
+        let file_or = |number, stream: &dyn AsFd| open(number)?.map_or_else(|| own(stream), Ok);
+        let source = file_or(0, &io::stdin())?;
+        let sinks = [file_or(1, &io::stdout())?, file_or(2, &io::stderr())?, own(&io::stderr())?];
 
         let (chunks, input) = mpsc::channel(1);
         if matches!(on_nodes(redirects)[0], TaskStream::Client | TaskStream::Rank(_)) {
