@@ -1,6 +1,6 @@
 //! `srun` and `salloc`.
 
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -171,6 +171,32 @@ fn second_ctrl_c_interrupts_the_tasks() {
     });
     assert!(matches!(srun.wait().unwrap().code(), Some(9 | 137)));
     assert!(!is_alive(task));
+}
+
+#[test]
+fn client_can_be_ended_while_it_waits_for_a_file_or_for_the_leader() {
+    let cluster = small("--nodes 1");
+    let patient = "BERTH_TIMEOUT=600 exec setpriv --pdeathsig KILL";
+    let start = |line: &str| cluster.command(&format!("{patient} {line} 2>>said")).spawn().unwrap();
+    let end = |mut client: Child| {
+        let pid = client.id();
+        let caught = format!("echo $((0x$(awk '/^SigCgt/ {{ print $2 }}' /proc/{pid}/status) >> 14 & 1))");
+        cluster.wait_for(&caught, "1");
+        kill(Pid::from_raw(pid as i32), Signal::SIGTERM).unwrap();
+        wait_until("the client has exited", || client.try_wait().unwrap().is_some());
+    };
+    cluster.ok("mkfifo pipe");
+    let opening = start("srun -i pipe cat");
+    cluster.wait_for("squeue -hs -o %i | grep -c '^1.0$'", "1");
+    end(opening);
+
+    let running = start("srun --exclusive sh -c 'echo $$ >pid; exec sleep 100'");
+    pid_in(&cluster, "pid");
+    let queued = start("salloc true");
+    cluster.wait_for_text("cat said", "job 3 queued");
+    cluster.signal("ctl1", Signal::SIGSTOP);
+    [start("srun true"), queued, running].into_iter().for_each(end);
+    cluster.signal("ctl1", Signal::SIGCONT);
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn main(args: Vec<OsString>) -> Outcome {
             }
         };
         salloc.say(format!("Relinquishing job allocation {job}"));
-        allocation.finish(exit).await;
+        allocation.finish(exit, signals).await;
         Err(failure.unwrap_or(Failure::exit(exit.status())))
     })
 }

@@ -1,6 +1,5 @@
 //! An interactive allocation, from its submission to its release.
 
-use std::thread;
 use std::time::Duration;
 
 use berth_model::text::{TextResult, parse_number};
@@ -10,11 +9,10 @@ use berth_model::{
 use berth_protocol::Client;
 use berth_protocol::local::LocalRequest;
 use berth_protocol::step::{FromNode, ToNode};
-use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::links::{self, AgentConnection, FIRST, Links};
-use super::signals::Signals;
+use super::signals::{Signals, aside};
 use crate::slurm::console::{Failure, Outcome};
 use crate::slurm::job_options::JobOptions;
 use crate::slurm::{Program, cluster};
@@ -26,7 +24,6 @@ pub struct Allocation {
     pub job: JobId,
     /// It had to wait in the queue.
     pub queued: bool,
-    client: Client,
     /// The agent cancels the job when this closes, however the client ends.
     guard: Option<AgentConnection>,
 }
@@ -64,28 +61,34 @@ impl Allocation {
     ) -> Outcome<(Allocation, Claim)> {
         let Wish { program, options, mut submission, patience, lasting, context } = wish;
         let refused = |refusal| Failure::refused(context, refusal);
-        let mut client = cluster::connect()?;
-        cluster::check_name(&mut client, options.clusters.as_deref()).map_err(refused)?;
+        let (mut client, clusters) = (cluster::connect()?, options.clusters.clone());
         submission.spec.interactive = true;
-        let Reply::Submitted { job, warnings } =
-            client.command(Command::Submit(Box::new(submission))).map_err(refused)?
-        else {
+        let submit = aside(move || {
+            cluster::check_name(&mut client, clusters.as_deref())?;
+            client.command(Command::Submit(Box::new(submission)))
+        });
+        let reply = tokio::select! {
+            reply = submit => reply,
+            // A job that was on its way is worth waiting for, so that it can be cancelled.
+            () = signals.out_of_patience() => return Err(Failure::error(format_args!("{context}: interrupted"))),
+        };
+        let Reply::Submitted { job, warnings } = reply.map_err(refused)? else {
             return Err(refused(berth_protocol::unexpected()));
         };
         if !options.quiet {
             program.warn(warnings);
         }
-        let guard = links::ask_agent(&LocalRequest::Guard(job)).await.ok();
-        let mut allocation = Allocation { job, queued: false, client, guard };
+        let mut allocation = Allocation { job, queued: false, guard: None };
 
         let submitted = Instant::now();
         let revoked = || Failure::plain(format_args!("{}: Job allocation {job} has been revoked", program.name));
         let wait = async {
+            allocation.guard = links::ask_agent(&LocalRequest::Guard(job)).await.ok();
             // A job that was placed at once is ready before the leader has recorded so.
             if let Ok(claim) = Claim::make(Links::try_first_node(job), lasting).await {
                 return Ok(claim);
             }
-            let rows = allocation.start(cluster::connect()?, submitted, patience, on_queued).await.map_err(refused)?;
+            let rows = allocation.start(submitted, patience, on_queued).await.map_err(refused)?;
             if let Some(end) = rows.into_iter().find_map(|row| row.job.end.clone()) {
                 return Err(revoked().and_error(end.detail.unwrap_or_default()));
             }
@@ -94,13 +97,14 @@ impl Allocation {
                 .map_err(|refusal| if refusal.code == RefusalCode::AlreadyDone { revoked() } else { refused(refusal) })
         };
         let claimed = tokio::select! {
+            biased;
+            () = signals.dismissed() => Err(revoked()),
             claimed = wait => claimed,
-            _ = signals.fatal() => Err(revoked()),
         };
         match claimed {
             Ok(claim) => Ok((allocation, claim)),
             Err(failure) => {
-                allocation.end(JobAction::Cancel).await;
+                allocation.end(JobAction::Cancel, signals).await;
                 Err(failure)
             }
         }
@@ -109,18 +113,17 @@ impl Allocation {
     /// Returns the job once the leader knows that it has started or ended.
     async fn start(
         &mut self,
-        mut waiter: Client,
         submitted: Instant,
         patience: Option<Duration>,
         on_queued: impl FnOnce(JobId),
     ) -> Result<Vec<JobRow>, Refusal> {
-        let (job, (sender, started)) = (self.job, oneshot::channel());
-        thread::spawn(move || sender.send(cluster::wait_for(&mut waiter, job, Milestone::Started)));
-        let mut started = std::pin::pin!(async { started.await.unwrap_or(Err(berth_protocol::unexpected())) });
+        let job = self.job;
+        let mut started = std::pin::pin!(ask(move |client| cluster::wait_for(client, job, Milestone::Started)));
         if let Ok(rows) = timeout_at(submitted + patience.unwrap_or_default().max(MOMENT), &mut started).await {
             return rows;
         }
-        let pending = cluster::jobs(&mut self.client, only(job), false)
+        let pending = ask(move |client| cluster::jobs(client, only(job), false))
+            .await
             .map(|rows| rows.into_iter().find(|row| row.job.is_pending()));
         if patience.is_some() {
             if let Some(row) = pending? {
@@ -133,13 +136,18 @@ impl Allocation {
         started.await
     }
 
-    pub async fn finish(self, exit: Exit) {
-        self.end(JobAction::Finish(exit)).await;
+    pub async fn finish(self, exit: Exit, signals: &mut Signals) {
+        self.end(JobAction::Finish(exit), signals).await;
     }
 
     /// If the leader cannot be told, the job's first node ends the job when it sees the client go.
-    async fn end(mut self, action: JobAction) {
-        if cluster::act(&mut self.client, only(self.job), action).is_ok() {
+    async fn end(self, action: JobAction, signals: &mut Signals) {
+        let filter = only(self.job);
+        let told = tokio::select! {
+            acted = ask(|client| cluster::act(client, filter, action)) => acted.is_ok(),
+            () = signals.out_of_patience() => false,
+        };
+        if told {
             self.leave().await;
         }
     }
@@ -163,6 +171,12 @@ impl Claim {
             _ => Err(RefusalCode::AlreadyDone.because("the job is ending")),
         }
     }
+}
+
+async fn ask<T: Send + 'static>(
+    call: impl FnOnce(&mut Client) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    aside(|| call(&mut Client::from_env()?)).await
 }
 
 fn only(job: JobId) -> JobFilter {

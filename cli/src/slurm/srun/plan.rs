@@ -17,7 +17,7 @@ use super::allocation::{Allocation, Claim, Wish};
 use super::links::{FIRST, Links};
 use super::options::{Mpi, Srun};
 use super::running::Running;
-use super::signals::Signals;
+use super::signals::{Signals, aside};
 use super::streams::{self, Streams};
 use super::terminal::{self, RawMode};
 use super::{PROGRAM, describe};
@@ -56,7 +56,7 @@ impl Plan {
             self.say(format!("job {} has been allocated resources", allocation.job));
         }
         let ended = self.run_step(&mut links, allocation.job, signals).await;
-        allocation.finish(ended.as_ref().map_or(Exit { code: 1, signal: 0 }, |ending| ending.exit)).await;
+        allocation.finish(ended.as_ref().map_or(Exit { code: 1, signal: 0 }, |ending| ending.exit), signals).await;
         ended
     }
 
@@ -90,18 +90,23 @@ impl Plan {
 
     pub async fn run_step(&self, links: &mut Links, job: JobId, signals: &mut Signals) -> Outcome<Ending> {
         let (srun, spec) = (&self.srun, &self.submission.spec);
+        let cancelled = |signal| Failure::plain(format_args!("srun: Cancelled pending job step with signal {signal}"));
         let layout = tokio::select! {
             placed = self.place(links, job) => placed.map_err(|refusal| match refusal.code {
                 RefusalCode::InvalidNodeCount => Failure::error(refusal.detail),
                 _ => Failure::error(format_args!("Unable to create step for job {job}: {}", refusal.detail)),
             })?,
-            signal = signals.fatal() => return Err(Failure::plain(format_args!("srun: Cancelled pending job step with signal {signal}"))),
+            signal = signals.fatal() => return Err(cancelled(signal)),
         };
         let append = spec.append.unwrap_or(layout.job.appends_output());
         let _raw_mode = srun.terminal.then(RawMode::enter);
         let redirects = streams::settle(&srun.streams, layout.task_count());
         let on_nodes = streams::on_nodes(&redirects);
-        let mut streams = Streams::open(&redirects, &layout, &spec.work_dir, append)?;
+        let (placed, work_dir) = (layout.clone(), spec.work_dir.clone());
+        let mut streams = tokio::select! {
+            opened = aside(move || Streams::open(&redirects, &placed, &work_dir, append)) => opened?,
+            signal = signals.fatal() => return Err(cancelled(signal)),
+        };
         let node_links = self.launch(links, &layout, on_nodes, append);
 
         let limit = spec.time_limit.filter(|&limit| srun.job_id.is_some() && limit != Span::UNLIMITED);

@@ -2,14 +2,23 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use nix::libc::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
 use crate::slurm::console::{Failure, Outcome};
 
-pub struct Signals(Vec<(i32, Signal)>);
+/// How long a client that was told to end still waits for its last request.
+const LAST_REQUEST: Duration = Duration::from_secs(3);
+const FATAL: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
+pub struct Signals {
+    streams: Vec<(i32, Signal)>,
+    had_fatal: bool,
+}
 
 pub fn run_with_signals(body: impl AsyncFnOnce(&mut Signals) -> Outcome) -> Outcome {
     let failed = |error| Failure::error(format_args!("cannot start: {error}"));
@@ -18,8 +27,15 @@ pub fn run_with_signals(body: impl AsyncFnOnce(&mut Signals) -> Outcome) -> Outc
         let wanted =
             [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().filter(|&n| !is_ignored(n));
         let streams = wanted.map(|number| Ok((number, signal(SignalKind::from_raw(number))?)));
-        body(&mut Signals(streams.collect::<Result<_, _>>().map_err(failed)?)).await
+        body(&mut Signals { streams: streams.collect::<Result<_, _>>().map_err(failed)?, had_fatal: false }).await
     })
+}
+
+/// Does blocking work without becoming deaf to signals. Unlike the runtime's threads, this one cannot hold up the exit.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (sender, done) = oneshot::channel();
+    std::thread::spawn(move || sender.send(work()));
+    done.await.expect("the work does not panic")
 }
 
 /// As under `nohup`.
@@ -35,7 +51,8 @@ impl Signals {
     pub async fn next(&mut self) -> i32 {
         poll_fn(|cx| {
             let arrived =
-                self.0.iter_mut().find_map(|(number, stream)| stream.poll_recv(cx).is_ready().then_some(*number));
+                self.streams.iter_mut().find_map(|(number, stream)| stream.poll_recv(cx).is_ready().then_some(*number));
+            self.had_fatal |= arrived.is_some_and(|number| FATAL.contains(&number));
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -44,10 +61,24 @@ impl Signals {
     /// The next signal that means "give up".
     pub async fn fatal(&mut self) -> i32 {
         loop {
-            if let number @ (SIGHUP | SIGINT | SIGQUIT | SIGTERM) = self.next().await {
+            let number = self.next().await;
+            if FATAL.contains(&number) {
                 return number;
             }
         }
+    }
+
+    /// Returns once such a signal has come, which may have been before the call.
+    pub async fn dismissed(&mut self) {
+        if !self.had_fatal {
+            self.fatal().await;
+        }
+    }
+
+    /// Returns a moment later than [`Signals::dismissed`].
+    pub async fn out_of_patience(&mut self) {
+        self.dismissed().await;
+        tokio::time::sleep(LAST_REQUEST).await;
     }
 }
 
