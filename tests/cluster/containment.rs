@@ -81,6 +81,19 @@ fn step_is_held_to_its_own_memory_and_leaves_no_group() {
 }
 
 #[test]
+fn step_is_not_blamed_for_the_memory_of_another_process() {
+    needs_cgroups!();
+    let cluster = small("--nodes 1");
+    let script = "srun sh -c 'touch begun; until [ -e killed ]; do sleep 0.1; done; exit 3' &
+        until [ -e begun ]; do sleep 0.1; done
+        choom -n 1000 -- dd if=/dev/zero of=/dev/null bs=400M count=1; touch killed; wait";
+    cluster.script("job", script);
+    let job = cluster.submit("--mem=200 job");
+    cluster.wait_for_job(&job, "%T", "OUT_OF_MEMORY");
+    assert_eq!(cluster.ok("sacct -nP -o JobID,State,ExitCode | grep '^1.0'"), "1.0|FAILED|3:0");
+}
+
+#[test]
 fn real_node_gives_jobs_their_own_cpus_and_drains_if_it_has_too_few() {
     needs_cgroups!();
     if std::thread::available_parallelism().unwrap().get() < 2 {

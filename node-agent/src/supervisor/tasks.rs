@@ -9,8 +9,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use berth_model::RefusalCode;
 use berth_model::text::file_pattern::{self, Place};
+use berth_model::{Exit, RefusalCode};
 use berth_protocol::step::{Ending, FromNode, INPUT_WINDOW, TaskSlot, TaskStream, Tasks, TerminalSize};
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -38,8 +38,8 @@ pub struct TaskGroup {
     begun: Cell<bool>,
     /// By rank.
     running: RefCell<BTreeMap<u32, Pid>>,
-    /// A signal that came before the tasks.
-    early_signal: Cell<Option<i32>>,
+    /// Tasks that start after it get it too.
+    last_signal: Cell<Option<i32>>,
     terminal: RefCell<Option<Rc<End>>>,
     input: RefCell<VecDeque<Bytes>>,
     input_arrived: Notify,
@@ -56,7 +56,7 @@ struct Task {
 
 impl TaskGroup {
     pub fn signal(&self, signal: i32) {
-        self.early_signal.set(Some(signal));
+        self.last_signal.set(Some(signal));
         self.running.borrow().values().for_each(|&pid| process::signal_family(pid, signal));
     }
 
@@ -114,11 +114,15 @@ async fn run_in(cgroup: &Cgroup, attempt: &Attempt, session: &Session, work: &Ta
     let started =
         (0..).zip(&work.slots).map(|(local, slot)| start(attempt, cgroup, group, work, local, slot, &mut inputs));
     let tasks: Vec<Task> = started.try_collect()?;
-    if let Some(signal) = group.early_signal.get() {
+    if let Some(signal) = group.last_signal.get() {
         group.signal(signal);
     }
-    let follow =
-        tasks.into_iter().map(|task| follow(attempt, session, work, task, || cgroup.memory_kills() > earlier_kills));
+    // In the job's group the victim may be anyone's, so the task must have died of a KILL that was not its step's.
+    let ran_out = |exit: Exit| {
+        let struck = i32::from(exit.status()) == 128 + SIGKILL && group.last_signal.get() != Some(SIGKILL);
+        exit != Exit::default() && (struck || work.memory_mb.is_some()) && cgroup.memory_kills() > earlier_kills
+    };
+    let follow = tasks.into_iter().map(|task| follow(attempt, session, work, task, ran_out));
     tokio::select! {
         _ = join_all(follow) => {}
         () = feed(session, inputs) => {}
@@ -239,20 +243,21 @@ async fn feed(session: &Session, mut inputs: Vec<Rc<End>>) {
     }
 }
 
-async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, ran_out: impl Fn() -> bool) {
+async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, ran_out: impl Fn(Exit) -> bool) {
     let Task { rank, child: Child { pid, ended }, environment, outputs, pmi } = task;
     let exited = watch::Sender::new(false);
     let has_exited = async || drop(exited.subscribe().wait_for(|&exited| exited).await);
     let wait = async {
         let _owed = attempt.task_epilogs.subscribe();
         let ended = ended.await;
+        let out_of_memory = ran_out(ended.exit);
         session.tasks.running.borrow_mut().remove(&rank);
         process::signal_group(pid, SIGKILL);
         exited.send_replace(true);
         for epilog in work.command.epilog.iter().chain(&attempt.config().task_epilog) {
             program::run_task_epilog(attempt, epilog, &environment, &work.command.work_dir).await;
         }
-        ended
+        (ended, out_of_memory)
     };
     let forward = outputs.iter().map(async |(output, error)| {
         let say = |bytes| session.say(FromNode::Output { rank, error: *error, bytes });
@@ -268,14 +273,13 @@ async fn follow(attempt: &Attempt, session: &Session, work: &Tasks, task: Task, 
         let name = attempt.assignment.launch.attempt;
         session.tasks.pmi.serve(session, work, name, rank, socket, has_exited()).await
     };
-    let (ended, _, left_mpi_early) = tokio::join!(wait, join_all(forward), serve);
+    let ((ended, out_of_memory), _, left_mpi_early) = tokio::join!(wait, join_all(forward), serve);
     // The task has said this on its standard error, but a file for that may be the very thing that failed.
     let reaches_client = outputs.iter().any(|(_, error)| *error || work.command.terminal.is_some());
     if let Some(failure) = ended.failure.filter(|_| !reaches_client) {
         let bytes = format!("{}: error: {failure}\n", attempt.speaker()).into();
         session.say(FromNode::Output { rank, error: true, bytes }).await;
     }
-    let out_of_memory = ended.exit != Default::default() && ran_out();
     let ending = Ending { exit: ended.exit, usage: ended.usage, out_of_memory, timed_out: false };
     if left_mpi_early && ending.exit.status() != 0 {
         session.say(FromNode::Abort(ending.exit.status())).await;
