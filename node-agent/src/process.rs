@@ -40,6 +40,11 @@ pub fn descendants() -> Vec<Pid> {
     found
 }
 
+/// A child and the processes of its group.
+pub fn family(child: Pid) -> Vec<Pid> {
+    all().filter(|&pid| pid == child || getpgid(Some(pid)) == Ok(child)).collect()
+}
+
 /// The processes of an attempt that has lost its supervisor, and with it the family tree.
 pub fn marked(attempt_name: &str) -> Vec<Pid> {
     let mark = format!("{ATTEMPT_VARIABLE}={attempt_name}");

@@ -94,6 +94,8 @@ pub enum FromNode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
     pub name: String,
+    /// The ids of `srun`'s process and of its group, so that a signal for a script's group can pass it over.
+    pub client: (i32, i32),
     pub nodes: Option<(u32, u32)>,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,

@@ -134,7 +134,7 @@ fn warning_comes_before_the_reservations_end_which_needs_no_daemon() {
 fn signals_reach_the_shell_or_the_steps_as_asked() {
     let cluster = small("--nodes 2");
     let listen =
-        |who: &str| format!("trap 'echo {who} >>heard' USR1; echo >>ready; while :; do sleep 100 & wait; done");
+        |who: &str| format!("trap 'echo {who} >>heard' USR1 ALRM; echo >>ready; while :; do sleep 100 & wait; done");
     cluster.script("task", &listen("task"));
     cluster.script("job", &format!("srun ./task &\n{}", listen("shell")));
     let job = cluster.submit("-N2 job");
@@ -145,8 +145,11 @@ fn signals_reach_the_shell_or_the_steps_as_asked() {
         cluster.ok(&format!(": >heard; scancel -s USR1 {target}"));
         cluster.wait_for("xargs <heard", heard);
     }
-    cluster.ok(&format!(": >heard; scancel --full -s USR1 {job}"));
-    cluster.wait_for("sort -u heard | xargs", "shell task");
+    // An `srun` that got these itself would die of the first, and pass the second on once more.
+    for signal in ["ALRM", "USR1"] {
+        cluster.ok(&format!(": >heard; scancel --full -s {signal} {job}"));
+        cluster.wait_for("sort heard | xargs", "shell task task");
+    }
 }
 
 #[test]

@@ -55,7 +55,11 @@ fn follow(attempt: &Attempt, direction: Direction) {
 pub fn deliver(attempt: &Attempt, signal: i32, target: SignalTarget) {
     match (target, attempt.script.get()) {
         (SignalTarget::Batch, Some(script)) => process::signal(script, signal),
-        (SignalTarget::Full, Some(script)) => process::signal_family(script, signal),
+        (SignalTarget::Full, Some(script)) => {
+            // An `srun` would pass the signal on to tasks that get it anyway, or die of it.
+            let others = process::family(script).into_iter().filter(|&pid| !attempt.steps.has_client(pid, script));
+            others.for_each(|pid| process::signal(pid, signal));
+        }
         _ => {}
     }
     match target {

@@ -10,6 +10,7 @@ use berth_model::{Exit, JobState, Launch, Refusal, RefusalCode, Step, StepEnd, T
 use berth_protocol::now;
 use berth_protocol::step::{Demand, Ending, FromNode, Layout, StepNode};
 use nix::libc::SIGKILL;
+use nix::unistd::Pid;
 use tokio::sync::Notify;
 
 use super::placement::{Allocation, Misfit};
@@ -32,6 +33,7 @@ struct Running {
     /// What it has taken from the allocation.
     booked: Vec<StepNode>,
     session: Rc<Session>,
+    client: (i32, i32),
 }
 
 impl Steps {
@@ -50,6 +52,11 @@ impl Steps {
             step.session.tasks.signal(signal);
             step.session.mention(FromNode::Signal(signal));
         }
+    }
+
+    /// Whether this process of that group is the `srun` of a step that is running.
+    pub fn has_client(&self, pid: Pid, group: Pid) -> bool {
+        self.running.borrow().values().any(|step| step.client == (pid.as_raw(), group.as_raw()))
     }
 
     /// Files the end of the session's step, if it has one. Without an `ending`, the step was cut off.
@@ -113,7 +120,9 @@ impl Steps {
         };
         attempt.progress.record_unhurried(|report| report.steps.push(record.clone()));
         session.step.set(Some(step));
-        self.running.borrow_mut().insert(step, Running { record, booked, session: session.clone() });
+        self.running
+            .borrow_mut()
+            .insert(step, Running { record, booked, session: session.clone(), client: demand.client });
         layout
     }
 }

@@ -5,6 +5,7 @@ use std::env;
 use berth_model::text::digits;
 use berth_model::{GpusPer, JobId, JobSpec};
 use berth_protocol::step::Demand;
+use nix::unistd::{getpgrp, getpid};
 
 use super::PROGRAM;
 use super::options::Srun;
@@ -24,6 +25,7 @@ pub fn of(srun: &Srun, spec: &JobSpec, line: &CommandLine, enclosing: Option<Job
     let distribution = srun.job.variables.get("SLURM_DISTRIBUTION");
     let whole_job = Demand {
         name: spec.name.clone(),
+        client: (getpid().as_raw(), getpgrp().as_raw()),
         cyclic: distribution.is_some_and(|method| method.to_ascii_lowercase().starts_with("cyclic")),
         // A shell is there to start other steps.
         overlap: srun.overlap || srun.terminal,
