@@ -103,6 +103,8 @@ pub struct Demand {
     /// A count of 0 hides the job's GPUs.
     pub gpus: Option<(GpusPer, u32)>,
     pub gpu_kind: Option<String>,
+    /// Each task sees one GPU, and this many see the same.
+    pub tasks_per_gpu: Option<u32>,
     /// Without it, the step shares the job's and takes none from other steps.
     pub memory: Option<Memory>,
     pub required_nodes: Vec<String>,

@@ -122,6 +122,10 @@ fn job_can_open_only_its_own_gpus() {
     cluster.script("look", &format!("{look}/$ROCR_VISIBLE_DEVICES"));
     assert_eq!(cluster.ok("CUDA_VISIBLE_DEVICES=1 srun ./look"), "/");
     assert_eq!(cluster.ok("srun -n2 --gpus-per-task=1 ./look | sort"), "zero full 0/0\nzero full 1/1");
+    let paired = "-G2 --ntasks-per-gpu=2";
+    for launch in [format!("srun {paired}"), format!("salloc -G2 -n4 srun {paired}"), format!("salloc {paired} srun")] {
+        assert_eq!(cluster.ok(&format!("{launch} printenv CUDA_VISIBLE_DEVICES | sort | xargs")), "0 0 1 1");
+    }
     assert_eq!(cluster.ok("salloc -G2 srun --gres=none sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}.'"), ".");
     cluster.wait_for("squeue -h", "");
     cluster.submit("--gres=gpu:1 -o first --wrap './look; sleep 100'");

@@ -23,6 +23,9 @@ const GPU_COUNTS: [&str; 4] = ["gres", "gpus", "gpus-per-node", "gpus-per-task"]
 /// `enclosing` is the job that the environment describes.
 pub fn of(srun: &Srun, spec: &JobSpec, line: &CommandLine, enclosing: Option<JobId>) -> Outcome<Demand> {
     let distribution = srun.job.variables.get("SLURM_DISTRIBUTION");
+    let names_gpus = GPU_COUNTS.into_iter().any(|long| line.has(long));
+    let of_job = |name| digits(&env::var(name).ok().filter(|_| enclosing.is_some() && srun.job_id == enclosing)?);
+    let jobs_tasks_per_gpu = of_job("SLURM_NTASKS_PER_GPU").filter(|_| !names_gpus && spec.shape.tasks.is_none());
     let whole_job = Demand {
         name: spec.name.clone(),
         client: (getpid().as_raw(), getpgrp().as_raw()),
@@ -30,6 +33,7 @@ pub fn of(srun: &Srun, spec: &JobSpec, line: &CommandLine, enclosing: Option<Job
         // A shell is there to start other steps.
         overlap: srun.overlap || srun.terminal,
         overcommit: srun.overcommit,
+        tasks_per_gpu: srun.job.gpus.tasks_per_gpu.or(jobs_tasks_per_gpu).filter(|_| !line.has("gpu-bind")),
         ..Demand::default()
     };
     let shape = &spec.shape;
@@ -48,11 +52,10 @@ pub fn of(srun: &Srun, spec: &JobSpec, line: &CommandLine, enclosing: Option<Job
     }
     let chooses_nodes = shape.nodes.is_some() || shape.tasks_per_node.is_some() || srun.relative > 0;
     let chooses_nodes = chooses_nodes || !shape.required_nodes.is_empty() || !shape.excluded_nodes.is_empty();
-    let inherited = env::var("SLURM_NTASKS").ok().filter(|_| !chooses_nodes && srun.job_id == enclosing);
-    let no_gpus = GPU_COUNTS.into_iter().any(|long| line.has(long)).then_some((GpusPer::Node, 0));
+    let no_gpus = names_gpus.then_some((GpusPer::Node, 0));
     Ok(Demand {
         nodes: shape.nodes,
-        tasks: shape.tasks.or(inherited.and_then(|text| digits(&text))),
+        tasks: shape.tasks.or(of_job("SLURM_NTASKS").filter(|_| !chooses_nodes)),
         tasks_per_node: shape.tasks_per_node,
         cpus_per_task: shape.cpus_per_task,
         gpus: shape.gpus.as_ref().map(|(per, group)| (*per, group.count)).or(no_gpus),

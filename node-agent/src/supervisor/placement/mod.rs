@@ -131,7 +131,10 @@ impl Allocation {
             (Some((least, most)), ..) => (least as usize, most as usize),
             _ if required > 0 => (required, required),
             (None, Some(tasks), Some(each)) => (1, (tasks.div_ceil(each.max(1)) as usize).max(1)),
-            (None, Some(_), None) => (1, usable.len()),
+            (None, Some(tasks), None) => {
+                // Tasks that share a GPU are on one node.
+                (1, usable.len().min(tasks.div_ceil(demand.tasks_per_gpu.unwrap_or(1).max(1)) as usize))
+            }
             (None, None, _) => (usable.len(), usable.len()),
         };
         let most = most.min(demand.tasks.unwrap_or(u32::MAX) as usize);
@@ -170,10 +173,14 @@ impl Allocation {
                 let slot = |(local, rank): (u32, u32)| {
                     let first_gpu = if matches!(gpus, Some((GpusPer::Task, _))) { local * gpu_count } else { 0 };
                     let take = |from: &[u32], first: u32, count: u32| {
-                        from.iter().copied().cycle().skip(first as usize).take(count as usize).collect()
+                        from.iter().copied().cycle().skip(first as usize).take(count as usize).collect_vec()
                     };
                     let cpus = take(&room.cpus, local * cpus_each, cpus_each);
-                    TaskSlot { rank, cpus, gpus: named_gpus.map(|_| take(&room.gpus, first_gpu, gpu_count)) }
+                    let mut gpus = named_gpus.map(|_| take(&room.gpus, first_gpu, gpu_count));
+                    if let Some(each) = demand.tasks_per_gpu {
+                        gpus = Some(take(gpus.as_ref().unwrap_or(&room.gpus), local / each.max(1), 1));
+                    }
+                    TaskSlot { rank, cpus, gpus }
                 };
                 let tasks = (0..).zip(ranks).map(slot).collect_vec();
                 let memory_mb = demand.memory.map(|memory| room.memory_for(memory, &tasks));
@@ -206,6 +213,7 @@ impl<'a> Room<'a> {
             Some((GpusPer::Task, each)) => free_gpus.len() as u32 / each,
             Some((GpusPer::Node, count)) if free_gpus.len() < count as usize => 0,
             Some((GpusPer::Job, _)) if free_gpus.is_empty() => 0,
+            None if demand.tasks_per_gpu.is_some() && free_gpus.is_empty() && !node.gpus.is_empty() => 0,
             _ => u32::MAX,
         };
         let memory_mb = node.memory_mb - if idle { 0 } else { node.taken_mb };
