@@ -13,7 +13,9 @@ use crate::assignment::{Assignment, Site};
 use crate::process::ATTEMPT_VARIABLE;
 
 /// Variables that describe a step. A job or step that is started from inside another must not inherit them.
-const STEP_PREFIXES: [&str; 4] = ["SLURM_STEP", "SLURM_ARRAY_", "SLURM_LAUNCH_NODE", "PMI_"];
+const STEP_PREFIXES: [&str; 3] = ["SLURM_STEP", "SLURM_ARRAY_", "SLURM_LAUNCH_NODE"];
+/// Likewise. Others that begin alike are the user's settings.
+const PMI_VARIABLES: [&str; 7] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED"];
 const GPU_VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,6 +95,7 @@ impl Environment {
     /// What every process of the job gets, on top of what the user exported.
     pub fn describe_job(&mut self, assignment: &Assignment) {
         self.0.retain(|name, _| !STEP_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes())));
+        PMI_VARIABLES.iter().for_each(|name| self.unset(name));
         let (launch, job) = (&assignment.launch, &assignment.launch.job);
         let shape = &job.spec.shape;
         self.describe_site(&assignment.site);

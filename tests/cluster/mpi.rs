@@ -55,6 +55,12 @@ fn open_mpi_mpirun_launches_through_srun_and_plain_srun_fails_loudly() {
 }
 
 #[test]
+fn settings_of_pmi_are_inherited_and_its_connection_is_not() {
+    let shown = "PMI_FD=5 PMI_RANK=9 srun --mpi=none --export=ALL,PMI_DEBUG=1 env | grep ^PMI_";
+    assert_eq!(small("--nodes 1").ok(shown), "PMI_DEBUG=1");
+}
+
+#[test]
 fn barrier_shares_more_than_one_request_may_hold() {
     let cluster = small("--nodes 2");
     let rank = r#"value=$(printf %04000d 7)
