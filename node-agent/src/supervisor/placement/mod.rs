@@ -127,9 +127,20 @@ impl Allocation {
         let mut rooms = usable.iter().map(room).filter(|room| room.capacity > 0).collect_vec();
 
         let required = demand.required_nodes.len();
+        // Nodes are added to those that are listed while they could not hold the tasks even if idle.
+        let when_idle = |&(position, node): &(usize, _)| Room::of(position, node, true, demand, cpus_each, gpus);
+        let listed_first = usable.iter().filter(|_| required > 0).map(when_idle);
+        let listed_first = listed_first.sorted_by_key(|room| (!is_required(room.node), Reverse(room.capacity)));
+        let mut unplaced = demand.tasks.unwrap_or(0);
+        let needed = listed_first.take_while(|room| {
+            let before = unplaced;
+            unplaced = unplaced.saturating_sub(room.capacity);
+            before > 0
+        });
+        let needed = needed.count();
         let (least, most) = match (demand.nodes, demand.tasks, demand.tasks_per_node) {
             (Some((least, most)), ..) => (least as usize, most as usize),
-            _ if required > 0 => (required, required),
+            _ if required > 0 => (required, required.max(needed)),
             (None, Some(tasks), Some(each)) => (1, (tasks.div_ceil(each.max(1)) as usize).max(1)),
             (None, Some(tasks), None) => {
                 // Tasks that share a GPU are on one node.
@@ -143,7 +154,7 @@ impl Allocation {
             rooms.retain(|room| is_required(room.node));
         }
         let part_of = |total: u32| total.div_ceil(most.max(1) as u32);
-        let tasks_each = part_of(demand.tasks.unwrap_or(1));
+        let tasks_each = if needed > required { u32::MAX } else { part_of(demand.tasks.unwrap_or(1)) };
         let gpus_each = if let Some((GpusPer::Job, total)) = gpus { part_of(total) as usize } else { 0 };
         rooms.sort_by_key(|room| {
             (!is_required(room.node), Reverse((room.capacity.min(tasks_each), room.gpus.len().min(gpus_each))))

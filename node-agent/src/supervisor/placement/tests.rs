@@ -40,6 +40,16 @@ fn what_a_step_leaves_out_follows_the_job() {
 }
 
 #[test]
+fn listed_nodes_are_joined_by_others_only_if_they_are_too_small() {
+    let mut job = job(&[(4, 4, 0), (1, 1, 0), (7, 7, 0)]);
+    let on_n2 = |count| Demand { required_nodes: vec!["n2".into()], ..tasks(count) };
+    assert_eq!(show(&job, on_n2(8)), "n2:0 n3:1,2,3,4,5,6,7");
+    assert_eq!(show(&job, on_n2(13)), "never");
+    job.mark(&job.place(&on_n2(1)).unwrap(), true);
+    assert_eq!(show(&job, on_n2(1)), "busy");
+}
+
+#[test]
 fn step_that_can_never_fit_is_refused() {
     let job = job(&[(2, 2, 0), (2, 2, 0)]);
     assert_eq!(show(&job, tasks(5)), "never");
