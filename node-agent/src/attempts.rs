@@ -18,6 +18,7 @@ use crate::report::abandon;
 use crate::spool::{self, Journal};
 use crate::tunnel::Addresses;
 use crate::users::Users;
+use crate::wire;
 
 pub struct Attempts {
     host: Arc<Host>,
@@ -126,7 +127,7 @@ impl Attempts {
         connect: impl Future<Output = anyhow::Result<Option<Supervisor>>> + 'static,
         ctx: &mut Context<Self>,
     ) -> &mut Held {
-        let (supervisor, directions) = mpsc::unbounded_channel();
+        let (supervisor, mut directions) = mpsc::unbounded_channel();
         let (attempt, steps) = (report.attempt, BTreeMap::new());
         let held =
             Held { holding, report: report.clone(), steps, waiting: None, stopping: false, changed: false, supervisor };
@@ -134,11 +135,13 @@ impl Attempts {
         actix::spawn(async move {
             let hear = |status| address.do_send(Heard(status));
             match connect.await {
-                Ok(supervisor) => {
-                    if let Some(supervisor) = supervisor
-                        && supervisor.follow(directions, hear).await
-                    {
-                        return;
+                Ok(mut supervisor) => {
+                    while let Some(connected) = supervisor {
+                        if connected.follow(&mut directions, hear).await {
+                            return;
+                        }
+                        tokio::time::sleep(wire::RETRY_PAUSE).await;
+                        supervisor = Supervisor::adopt(attempt).await;
                     }
                     report = launcher::bury(&host, &boot, report).await;
                 }

@@ -18,7 +18,7 @@ use crate::process;
 use crate::report::abandon;
 use crate::spares::Spares;
 use crate::spool::{self, Entry, Journal};
-use crate::wire::Wire;
+use crate::wire::{self, Wire};
 
 /// How long a supervisor whose job has ended is kept for the same user's next. In a run of short jobs, making and
 /// unmaking its process would otherwise be the largest cost.
@@ -83,12 +83,20 @@ impl Launcher {
 }
 
 impl Supervisor {
+    /// `None` if it is gone.
     pub async fn adopt(attempt: AttemptId) -> Option<Supervisor> {
-        Some(Supervisor { wire: Wire::connect(attempt, &Greeting::Adopt).await.ok()?, reuse: None })
+        loop {
+            match Wire::connect(attempt, &Greeting::Adopt).await {
+                Ok(wire) => return Some(Supervisor { wire, reuse: None }),
+                Err(error) if wire::nobody_listens(&error) => return None,
+                Err(error) => tracing::warn!(%attempt, %error, "cannot reach a supervisor"),
+            }
+            tokio::time::sleep(wire::RETRY_PAUSE).await;
+        }
     }
 
-    /// Relays until the supervisor is done. Says whether it had released the attempt.
-    pub async fn follow(self, mut directions: mpsc::UnboundedReceiver<Direction>, hear: impl Fn(Status)) -> bool {
+    /// Relays until the connection ends. Says whether the supervisor had released the attempt.
+    pub async fn follow(self, directions: &mut mpsc::UnboundedReceiver<Direction>, hear: impl Fn(Status)) -> bool {
         let Supervisor { wire: Wire { mut reader, mut writer }, mut reuse } = self;
         let mut released = false;
         while !released {

@@ -120,14 +120,14 @@ impl Tunnels {
     async fn enter(&self, visit: Visit) -> Result<Wire, Refusal> {
         let (job, resumed) = (visit.route.job, visit.route.resume.is_some());
         let found = self.locate(job, visit.route.node.as_ref().map(|(_, number)| *number)).await;
-        let wire = match found {
-            Some(attempt) => Wire::connect(attempt, &Greeting::Visit(visit)).await.ok(),
-            None => None,
-        };
-        wire.ok_or_else(|| match resumed {
+        let absent = || match resumed {
             true => ended(job),
             // A step can be quicker than its job's launch here.
             false => RefusalCode::Unavailable.because(format!("job {job} is not running on the node")),
+        };
+        Wire::connect(found.ok_or_else(absent)?, &Greeting::Visit(visit)).await.map_err(|error| match error {
+            _ if wire::nobody_listens(&error) => absent(),
+            _ => RefusalCode::Unavailable.because(format!("cannot reach the supervisor of job {job}: {error}")),
         })
     }
 

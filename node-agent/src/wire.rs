@@ -11,6 +11,8 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use crate::assignment::Greeting;
 use crate::spool;
 
+pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
 pub type Writer = frame::Writer<OwnedWriteHalf>;
 
 pub struct Wire {
@@ -31,6 +33,12 @@ impl Wire {
     }
 }
 
+/// Whether a failure to connect proves that there is no supervisor. Any other may be the agent's own trouble.
+pub fn nobody_listens(error: &FrameError) -> bool {
+    use io::ErrorKind::{ConnectionRefused, NotFound};
+    matches!(error, FrameError::Io(error) if matches!(error.kind(), ConnectionRefused | NotFound))
+}
+
 /// The next connection. A process that is out of descriptors waits for some to come free.
 pub async fn accepted<T, Accepting: Future<Output = io::Result<T>>>(accept: impl Fn() -> Accepting) -> T {
     loop {
@@ -38,6 +46,6 @@ pub async fn accepted<T, Accepting: Future<Output = io::Result<T>>>(accept: impl
             Ok(connection) => return connection,
             Err(error) => tracing::warn!(%error, "cannot accept a connection"),
         }
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
