@@ -65,6 +65,17 @@ fn jobs_in_quick_succession_inherit_nothing_and_leave_no_supervisor() {
 }
 
 #[test]
+fn term_for_an_idle_supervisor_does_not_reach_its_next_job() {
+    let cluster = small("--nodes 1");
+    for _ in 0..4 {
+        let job = cluster.submit("--no-requeue --wrap 'echo $PPID >supervisor'");
+        cluster.wait_for_job(&job, "%T", "COMPLETED");
+        // It may have left by itself.
+        let _ = kill(pid_in(&cluster, "supervisor"), Signal::SIGTERM);
+    }
+}
+
+#[test]
 fn jobs_keep_their_file_limit_when_the_supervisors_parent_is_replaced() {
     let cluster = Cluster::unstarted();
     cluster.ok("ulimit -Sn 999; berth up \"$CLUSTER\" --controllers 1 --nodes 1");

@@ -92,10 +92,11 @@ async fn supervise(listener: UnixListener) -> anyhow::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let mut child_ended = signal(SignalKind::child())?;
-    let mut terminated = signal(SignalKind::terminate())?;
     let mut agent = Wire::new(listener.accept().await?.0);
     // If the agent died before it gave the assignment, its successor finds an attempt that never started.
     let Greeting::Assign(assignment) = agent.reader.receive().await? else { return Ok(()) };
+    // Only now, because the waiting above has used up a TERM that came between two attempts.
+    let mut terminated = signal(SignalKind::terminate())?;
     let attempt = Rc::new(Attempt::new(*assignment)?);
 
     let reaper = attempt.clone();
