@@ -7,6 +7,9 @@ use thin_vec::ThinVec;
 
 use crate::{GpuGroup, JobRef, License, Span, TaskSet, TimeSpec};
 
+/// The longest name, comment or path of a job or a step.
+pub const MAX_TEXT_BYTES: usize = 4096;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub spec: JobSpec,

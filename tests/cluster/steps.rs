@@ -108,6 +108,7 @@ fn options_of_a_step_are_carried_out_or_answered() {
     for (options, error) in [
         ("--mem=101", "the job has up to 100 MB"),
         ("--mem-per-cpu=51", "the job has up to 100 MB"),
+        ("-J $(printf %04097d 0)", "4096 bytes"),
         ("-C fast", "use --nodelist"),
         ("--cpus-per-gpu=1", "use --cpus-per-task"),
         ("--gres=gpu:a100:1", "type a100"),

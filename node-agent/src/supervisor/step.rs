@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use berth_model::text::hostlist;
-use berth_model::{Exit, JobState, Launch, Refusal, RefusalCode, Step, StepEnd, Totals};
+use berth_model::{Exit, JobState, Launch, MAX_TEXT_BYTES, Refusal, RefusalCode, Step, StepEnd, Totals};
 use berth_protocol::now;
 use berth_protocol::step::{Demand, Ending, FromNode, Layout, StepNode};
 use nix::libc::SIGKILL;
@@ -90,10 +90,14 @@ impl Steps {
         sessions.iter().for_each(|session| self.end(attempt, session, None));
     }
 
-    fn check_count(&self) -> Result<(), Refusal> {
-        let refusal =
-            || RefusalCode::LimitReached.because(format!("a job may have {MAX_STEPS} steps; use a job array"));
-        (self.next_number.get() < MAX_STEPS).then_some(()).ok_or_else(refusal)
+    fn check_limits(&self, demand: &Demand) -> Result<(), Refusal> {
+        Err(RefusalCode::LimitReached.because(if self.next_number.get() >= MAX_STEPS {
+            format!("a job may have {MAX_STEPS} steps; use a job array")
+        } else if demand.name.len() > MAX_TEXT_BYTES {
+            format!("the step's name is longer than the limit of {MAX_TEXT_BYTES} bytes")
+        } else {
+            return Ok(());
+        }))
     }
 
     fn open(&self, attempt: &Attempt, session: &Rc<Session>, demand: &Demand, nodes: Vec<StepNode>) -> Layout {
@@ -143,7 +147,7 @@ pub async fn place(attempt: Rc<Attempt>, session: Rc<Session>, demand: Box<Deman
     let steps = &attempt.steps;
     let mut waited = false;
     let answer = loop {
-        if let Err(refusal) = admitted(&attempt).await.and_then(|()| steps.check_count()) {
+        if let Err(refusal) = admitted(&attempt).await.and_then(|()| steps.check_limits(&demand)) {
             break FromNode::Refused(refusal);
         }
         if session.client.is_closed() {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use berth_model::text::time::duration;
 use berth_model::{
-    Identity, Job, JobSpec, Memory, NodeSet, Partition, PartitionState, Reason, Refusal, RefusalCode, ReservationFlags,
-    Span, Time,
+    Identity, Job, JobSpec, MAX_TEXT_BYTES, Memory, NodeSet, Partition, PartitionState, Reason, Refusal, RefusalCode,
+    ReservationFlags, Span, Time,
 };
 use itertools::Itertools;
 
@@ -262,7 +262,6 @@ fn check_shape(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
 }
 
 pub fn check_sizes(spec: &JobSpec, begin: Time, now: Time) -> Result<(), Refusal> {
-    const MAX_TEXT_BYTES: usize = 4096;
     const MAX_LIST_LENGTH: usize = 256;
     let optional = [
         &spec.account,
