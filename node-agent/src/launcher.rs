@@ -149,9 +149,10 @@ pub async fn bury(host: &Host, boot: &str, known: Report) -> Report {
 async fn kill_orphans(host: &Host, holding: &Holding, attempt: AttemptId) -> Option<String> {
     let name = host.unique_name(attempt);
     let cgroup = holding.cgroups.group(&name);
+    let mut orphans = process::orphans(&name);
     // They are not our children, so their end cannot be waited for.
     for round in 0..13 {
-        let left = cgroup.processes().unwrap_or_else(|| process::marked(&name));
+        let left = [cgroup.processes().unwrap_or_default(), orphans()].concat();
         if left.is_empty() && cgroup.remove().is_ok() {
             return None;
         }

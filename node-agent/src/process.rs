@@ -1,12 +1,13 @@
 //! Finding and signalling processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use berth_model::Exit;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::{Pid, getpgid, getsid};
 
 /// The variable in which every process of an attempt carries the attempt's name.
 pub const ATTEMPT_VARIABLE: &str = "BERTH_ATTEMPT";
@@ -16,11 +17,16 @@ fn all() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
 }
 
-fn parent(pid: Pid) -> Option<Pid> {
+/// The state is field 0, and the parent field 1.
+fn status_field(pid: Pid, index: usize) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The process's name comes before, in parentheses, and may hold any bytes.
     let fields = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+    str::from_utf8(fields).ok()?.split_whitespace().nth(index).map(Into::into)
+}
+
+fn parent(pid: Pid) -> Option<Pid> {
+    status_field(pid, 1)?.parse().ok().map(Pid::from_raw)
 }
 
 /// Parents come before their children.
@@ -45,14 +51,28 @@ pub fn family(child: Pid) -> Vec<Pid> {
     all().filter(|&pid| pid == child || getpgid(Some(pid)) == Ok(child)).collect()
 }
 
-/// The processes of an attempt that has lost its supervisor, and with it the family tree.
-pub fn marked(attempt_name: &str) -> Vec<Pid> {
-    let mark = format!("{ATTEMPT_VARIABLE}={attempt_name}");
-    let is_marked = |pid: &Pid| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes())
-    };
-    all().filter(is_marked).collect()
+/// A hook's value of [`ATTEMPT_VARIABLE`]. It holds only in the session that started the hook, so not for a daemon.
+pub fn hook_mark(attempt_name: &str, session: Pid) -> String {
+    format!("{attempt_name}/{session}")
+}
+
+/// Finds the processes of an attempt that has lost its supervisor, and with it the family tree: those that carry its
+/// name, and the same user's others in their sessions. Sessions are remembered from one call to the next.
+pub fn orphans(attempt_name: &str) -> impl FnMut() -> Vec<Pid> {
+    let mut sessions = HashSet::new();
+    move || {
+        let mut living = Vec::new();
+        for pid in all().filter(|&pid| status_field(pid, 0).is_some_and(|state| state != "Z")) {
+            let (Ok(session), Ok(entry)) = (getsid(Some(pid)), fs::metadata(format!("/proc/{pid}"))) else { continue };
+            let marks = [attempt_name, &hook_mark(attempt_name, session)].map(|it| format!("{ATTEMPT_VARIABLE}={it}"));
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            if environment.split(|&byte| byte == 0).any(|entry| marks.iter().any(|mark| entry == mark.as_bytes())) {
+                sessions.insert((session, entry.uid()));
+            }
+            living.push((pid, (session, entry.uid())));
+        }
+        living.into_iter().filter(|(_, session)| sessions.contains(session)).map(|(pid, _)| pid).collect()
+    }
 }
 
 /// Takes a number, because users may send real-time signals. A process that has gone is no error.

@@ -207,7 +207,8 @@ fn supervisor_that_cannot_be_reached_for_a_while_keeps_its_job() {
 #[test]
 fn job_that_loses_its_supervisor_is_killed_and_requeued() {
     let cluster = small("--nodes 1");
-    cluster.script("job", "[ \"$SLURM_RESTART_COUNT\" ] && exit\necho $PPID >supervisor; echo $$ >pid; exec sleep 100");
+    let unmarked = "env -i sh -c 'echo $$ >pid; exec sleep 100' & wait";
+    cluster.script("job", &format!("[ \"$SLURM_RESTART_COUNT\" ] && exit\necho $PPID >supervisor; {unmarked}"));
     let job = cluster.submit("job");
     let pid = pid_in(&cluster, "pid");
     kill(pid_in(&cluster, "supervisor"), Signal::SIGKILL).unwrap();

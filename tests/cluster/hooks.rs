@@ -121,6 +121,18 @@ fn endless_epilog_is_killed_and_drains_its_node() {
 }
 
 #[test]
+fn hook_that_loses_its_supervisor_is_killed_and_its_daemon_is_not() {
+    let cluster = small("--nodes 1 --set Epilog=$WORK/epilog");
+    let daemon = "setsid sh -c 'echo $$ >daemon; while [ -e daemon ]; do sleep 0.1; done' &";
+    hook(&cluster, "epilog", &format!("{daemon}\necho $PPID >supervisor; echo $$ >pid; exec sleep 100"));
+    cluster.submit("--mem=100 --wrap true");
+    let (epilog, daemon) = (pid_in(&cluster, "pid"), pid_in(&cluster, "daemon"));
+    cluster.ok("kill -KILL $(cat supervisor)");
+    cluster.wait_for("squeue -h", "");
+    assert_eq!((is_alive(epilog), is_alive(daemon)), (false, true));
+}
+
+#[test]
 fn failed_prolog_drains_its_node_and_the_job_runs_elsewhere() {
     let cluster = small("--nodes 2 --set Prolog=$WORK/prolog.d/*");
     cluster.ok("mkdir prolog.d");

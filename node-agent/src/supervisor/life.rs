@@ -8,6 +8,7 @@ use berth_protocol::now;
 use jiff::tz::TimeZone;
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
 use nix::sys::prctl;
+use nix::unistd::Pid;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::owner::Ended;
@@ -294,7 +295,10 @@ async fn kill_rest(attempt: &Attempt) {
 }
 
 async fn run_hooks(attempt: &Attempt, kind: &str, patterns: &[String], exit: Option<Exit>) -> Result<(), String> {
-    let environment = Environment::of_hook(&attempt.assignment, exit);
+    let mut environment = Environment::of_hook(&attempt.assignment, exit);
+    let name = attempt.assignment.site.host.unique_name(attempt.assignment.launch.attempt);
+    // A supervisor leads its session.
+    environment.set(process::ATTEMPT_VARIABLE, process::hook_mark(&name, Pid::this()));
     for program in hook::programs(patterns) {
         let wait = |pid| {
             let ended = attempt.children.watch(pid);
