@@ -7,22 +7,23 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_model::{AttemptId, Finish, Report};
+use berth_model::{AttemptId, Finish, Report, Span};
 use berth_protocol::now;
-use nix::libc::SIGKILL;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::assignment::{Assignment, Direction, Greeting, Holding, Host, Status};
 use crate::forker::{Forker, Handover};
-use crate::process;
 use crate::report::abandon;
 use crate::spares::Spares;
 use crate::spool::{self, Entry, Journal};
 use crate::wire::{self, Wire};
+use crate::{process, sweep};
 
 /// How long a supervisor whose job has ended is kept for the same user's next. In a run of short jobs, making and
 /// unmaking its process would otherwise be the largest cost.
 const SPARE_FOR: Duration = Duration::from_secs(1);
+/// In place of `UnkillableStepTimeout`, which an agent that has just started does not know yet.
+const ORPHAN_PATIENCE: Span = Span::seconds(40);
 
 /// By their last job's owner.
 type IdleSupervisors = Rc<Spares<u32, Handover>>;
@@ -149,17 +150,7 @@ pub async fn bury(host: &Host, boot: &str, known: Report) -> Report {
 async fn kill_orphans(host: &Host, holding: &Holding, attempt: AttemptId) -> Option<String> {
     let name = host.unique_name(attempt);
     let cgroup = holding.cgroups.group(&name);
-    let mut orphans = process::orphans(&name);
-    // They are not our children, so their end cannot be waited for.
-    for round in 0..13 {
-        let left = [cgroup.processes().unwrap_or_default(), orphans()].concat();
-        if left.is_empty() && cgroup.remove().is_ok() {
-            return None;
-        }
-        left.into_iter().for_each(|pid| process::signal(pid, SIGKILL));
-        tokio::time::sleep(Duration::from_millis(5 << round)).await;
-    }
-    Some(format!("Kill task failed: processes of job {} outlived their supervisor and SIGKILL", attempt.job))
+    sweep::clear(attempt.job, ORPHAN_PATIENCE, &cgroup, process::orphans(&name)).await.err()
 }
 
 /// Kills the jobs of the spool in the working directory, and returns when they are gone.

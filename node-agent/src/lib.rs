@@ -29,6 +29,7 @@ mod spares;
 mod splice;
 mod spool;
 mod supervisor;
+mod sweep;
 mod tunnel;
 mod users;
 mod wire;

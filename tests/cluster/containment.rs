@@ -94,6 +94,24 @@ fn step_is_not_blamed_for_the_memory_of_another_process() {
 }
 
 #[test]
+fn group_that_is_still_busy_at_the_jobs_end_is_emptied_and_removed() {
+    needs_cgroups!();
+    let cluster = small("--nodes 1");
+    let job = cluster
+        .submit("--mem=100 --wrap 'echo $BERTH_ATTEMPT >name; echo $$ >pid; until [ -e go ]; do sleep 0.1; done'");
+    let script = pid_in(&cluster, "pid");
+    let groups = "find /sys/fs/cgroup -name $(cat name) 2>/dev/null";
+    let home = format!("grep -rlx {script} --include=cgroup.procs $({groups})");
+    let join = format!("echo $$ >$({home}) && echo $$ >guest && exec sleep 100");
+    let mut guest = cluster.command(&join).spawn().unwrap();
+    pid_in(&cluster, "guest");
+    cluster.ok("touch go");
+    cluster.wait_for_job(&job, "%T", "COMPLETED");
+    assert_eq!((cluster.ok("sinfo -h -o %T"), cluster.run(groups).stdout), ("idle".into(), String::new()));
+    assert!(!guest.wait().unwrap().success());
+}
+
+#[test]
 fn real_node_gives_jobs_their_own_cpus_and_drains_if_it_has_too_few() {
     needs_cgroups!();
     if std::thread::available_parallelism().unwrap().get() < 2 {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use berth_model::text::time;
-use berth_model::{Exit, Finish, Outcome, SignalTarget, Stop};
+use berth_model::{Exit, Finish, Outcome, SignalTarget, Span, Stop};
 use berth_protocol::now;
 use jiff::tz::TimeZone;
-use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
+use nix::libc::{SIGCONT, SIGTERM};
 use nix::sys::prctl;
 use nix::unistd::Pid;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -16,11 +16,8 @@ use super::{Attempt, LINGER, Stage, batch, control};
 use crate::assignment::Gate;
 use crate::cgroup::Bounds;
 use crate::environment::Environment;
-use crate::{hook, process};
+use crate::{hook, process, sweep};
 
-/// Processes may fork while they are being killed, so the killing is repeated, at pauses that double from this.
-const FIRST_KILL_PAUSE: Duration = Duration::from_millis(10);
-const LAST_KILL_PAUSE: Duration = Duration::from_secs(30);
 /// How long an interactive allocation waits for its client, which may have an election to sit out.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -45,7 +42,7 @@ pub async fn live(attempt: &Attempt) {
     }
     let mut usage = attempt.children.take_usage();
     usage.peak_memory_kb = attempt.cgroup.peak_memory_kb().unwrap_or(usage.peak_memory_kb);
-    let mut fault = attempt.cgroup.remove().err().map(|error| format!("cannot remove a job's cgroup: {error}"));
+    let mut fault = remove_cgroup(attempt).await.err();
 
     if !attempt.config().epilog.is_empty() && report.prolog_started.or(report.started).is_some() {
         // What a hook leaves running is the site's, not the job's.
@@ -64,10 +61,8 @@ pub async fn live(attempt: &Attempt) {
 /// For a host that shuts down.
 pub async fn abort(attempt: &Attempt) {
     close(attempt);
-    // A hook that is running is in no cgroup.
-    process::descendants().into_iter().for_each(|pid| process::signal(pid, SIGKILL));
     kill_rest(attempt).await;
-    let _ = attempt.cgroup.remove();
+    let _ = remove_cgroup(attempt).await;
     attempt.progress.record(crate::report::abandon);
 }
 
@@ -268,30 +263,18 @@ async fn run_out_of_time(attempt: &Attempt, started: Instant) {
 /// Returns when no process of the job is left, however long that takes.
 async fn kill_rest(attempt: &Attempt) {
     let _killing = attempt.killing.lock().await;
-    let started = Instant::now();
-    let patience = attempt.config().unkillable_timeout;
-    let mut pause = FIRST_KILL_PAUSE;
-    while attempt.children.reap() {
-        attempt.signal_all(&[SIGKILL]);
-        if timeout(pause, attempt.children.all_gone()).await.is_ok() {
-            return;
-        }
-        pause = (pause * 2).min(LAST_KILL_PAUSE);
-        // One that was forked a moment ago may not have entered the cgroup yet.
-        let left = process::descendants();
-        left.iter().for_each(|&pid| process::signal(pid, SIGKILL));
-        if let Some(pid) = left.first()
-            && started.elapsed() >= patience.duration()
-            && attempt.progress.report().node_fault.is_none()
-        {
-            let job = attempt.assignment.launch.job.id;
-            let fault = format!(
-                "Kill task failed: process {pid} of job {job} outlived SIGKILL by {}",
-                time::duration(patience)
-            );
-            attempt.progress.record(|report| report.node_fault = Some(fault));
-        }
+    // A hook is in no cgroup, and a process that was forked a moment ago may not have entered it yet.
+    let all = || [attempt.cgroup.processes().unwrap_or_default(), process::descendants()].concat();
+    let (left, gone) = (|| attempt.children.reap().then(all), async || attempt.children.all_gone().await);
+    let mut patience = attempt.config().unkillable_timeout;
+    while let Err(fault) = sweep::kill_all(attempt.assignment.launch.job.id, patience, left, gone).await {
+        attempt.progress.record(|report| _ = report.node_fault.get_or_insert(fault));
+        patience = Span::UNLIMITED;
     }
+}
+
+async fn remove_cgroup(attempt: &Attempt) -> Result<(), String> {
+    sweep::clear(attempt.assignment.launch.job.id, attempt.config().unkillable_timeout, &attempt.cgroup, Vec::new).await
 }
 
 async fn run_hooks(attempt: &Attempt, kind: &str, patterns: &[String], exit: Option<Exit>) -> Result<(), String> {
