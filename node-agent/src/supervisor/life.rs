@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::owner::Ended;
-use super::{Attempt, LINGER, Stage, batch, control};
+use super::{Attempt, LINGER, Orders, Stage, batch, control};
 use crate::assignment::Gate;
 use crate::cgroup::Bounds;
 use crate::environment::Environment;
@@ -73,14 +73,13 @@ fn close(attempt: &Attempt) {
 
 async fn prepare(attempt: &Attempt) -> Result<(), Declined> {
     let pass = async |gate| {
+        // Once the agent has said that the job runs, it does.
+        let declined = |orders: &Orders| {
+            ((orders.withdrawn || orders.stop.is_some()) && orders.passed_at(gate).is_none()).then_some(())
+        };
         tokio::select! {
             biased;
-            // Once the agent has said that the job runs, it does.
-            time = attempt.told(|orders| orders.passed.filter(|(passed, _)| *passed == gate)) => {
-                attempt.progress.wait_at(None);
-                Ok(time.1)
-            }
-            () = attempt.told(|orders| (orders.withdrawn || orders.stop.is_some()).then_some(())) => Err(Declined(None)),
+            () = attempt.told(declined) => Err(Declined(None)),
             time = attempt.pass(gate) => Ok(time),
         }
     };

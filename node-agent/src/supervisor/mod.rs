@@ -169,7 +169,7 @@ impl Attempt {
             return berth_protocol::now();
         }
         self.progress.wait_at(Some(gate));
-        let time = self.told(|orders| orders.passed.filter(|(passed, _)| *passed == gate)).await.1;
+        let time = self.told(|orders| orders.passed_at(gate)).await;
         self.progress.wait_at(None);
         time
     }
@@ -195,6 +195,10 @@ impl Attempt {
 }
 
 impl Orders {
+    fn passed_at(&self, gate: Gate) -> Option<Time> {
+        self.passed.filter(|(passed, _)| *passed == gate).map(|(_, time)| time)
+    }
+
     fn limit(&mut self, limits: Limits) {
         self.time_limit = limits.time_limit;
         self.cutoff = Instant::now() + limits.cutoff_in.duration();
