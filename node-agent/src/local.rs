@@ -24,7 +24,8 @@ use crate::tunnel::Tunnels;
 use crate::users::Users;
 use crate::wire::{self, Writer};
 
-/// A command that does not read for this long loses its response, which the leader holds in memory.
+/// A command that does not read for this long loses its connection. The leader gives the response up sooner, so that a
+/// command that reads on in between is told why.
 const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 
 type Reader = frame::Reader<Metered<OwnedReadHalf>>;

@@ -16,6 +16,8 @@ use tokio::sync::OnceCell;
 
 /// How soon a change of someone's groups takes effect.
 const FRESH_FOR: Duration = Duration::from_secs(5);
+/// A job cannot be cancelled while its owner is being looked up.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Account {
@@ -33,13 +35,18 @@ pub struct Users(RefCell<HashMap<(u32, u32), (Instant, Lookup)>>);
 
 impl Users {
     pub async fn account(&self, uid: u32, gid: u32) -> io::Result<Arc<Account>> {
+        self.account_within(PATIENCE, uid, gid).await
+    }
+
+    async fn account_within(&self, patience: Duration, uid: u32, gid: u32) -> io::Result<Arc<Account>> {
         let lookup = {
             let mut cache = self.0.borrow_mut();
             cache.retain(|_, (asked, _)| asked.elapsed() < FRESH_FOR);
             cache.entry((uid, gid)).or_insert_with(|| (Instant::now(), Rc::default())).1.clone()
         };
         let ask = async || tokio::task::spawn_blocking(move || look_up(uid, gid).map(Arc::new)).await?;
-        lookup.get_or_try_init(ask).await.cloned()
+        let silent = |_| io::Error::other(format!("the host's user database did not answer within {patience:?}"));
+        tokio::time::timeout(patience, lookup.get_or_try_init(ask)).await.map_err(silent)?.cloned()
     }
 }
 
@@ -64,4 +71,20 @@ fn look_up(uid: u32, gid: u32) -> io::Result<Account> {
         home,
         shell: shell.unwrap_or("/bin/sh".into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn look_up_that_hangs_is_given_up() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build();
+        runtime.unwrap().block_on(async {
+            let (_release, held) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || held.recv());
+            let error = Users::default().account_within(Duration::from_millis(1), 0, 0).await.unwrap_err();
+            assert!(error.to_string().contains("did not answer"));
+        });
+    }
 }
