@@ -114,6 +114,17 @@ bitflags! {
     }
 }
 
+bitflags! {
+    /// The variables that name a process's GPUs, as `Flags=` in `gres.conf` chooses them.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+    pub struct GpuVariables: u8 {
+        const CUDA_VISIBLE_DEVICES = 1;
+        const ROCR_VISIBLE_DEVICES = 1 << 1;
+        const ZE_AFFINITY_MASK = 1 << 2;
+        const GPU_DEVICE_ORDINAL = 1 << 3;
+    }
+}
+
 /// One node of a `NodeName=` line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeDef {
@@ -128,6 +139,7 @@ pub struct NodeDef {
     pub gpus: Vec<GpuGroup>,
     /// From `gres.conf`: the device file of each GPU, or none at all.
     pub gpu_files: Vec<String>,
+    pub gpu_variables: GpuVariables,
     pub features: Vec<String>,
     /// Lighter nodes are used first.
     pub weight: u32,
@@ -302,6 +314,7 @@ impl NodeDef {
             tmp_disk_mb: 0,
             gpus: Vec::new(),
             gpu_files: Vec::new(),
+            gpu_variables: GpuVariables::all(),
             features: Vec::new(),
             weight: 1,
             initial_drain: None,

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_model::text::file_pattern::{self, Place};
-use berth_model::{AgentConfig, AttemptId, Launch, Limits, Payload, Report, SignalTarget, SpoolId, Stop, Time};
+use berth_model::{
+    AgentConfig, AttemptId, GpuVariables, Launch, Limits, Payload, Report, SignalTarget, SpoolId, Stop, Time,
+};
 use berth_protocol::step::Visit;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +46,7 @@ pub struct Site {
     pub cluster_name: String,
     pub config: AgentConfig,
     pub gpu_files: Vec<String>,
+    pub gpu_variables: GpuVariables,
 }
 
 /// What does not change while an agent runs.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::prelude::*;
-use berth_model::{AttemptId, JobId, Launch, Order, Payload, Registration, Report, Step, Stop};
+use berth_model::{AttemptId, GpuVariables, JobId, Launch, Order, Payload, Registration, Report, Step, Stop};
 use berth_protocol::link::{ToLeader, Welcome};
 use berth_protocol::now;
 use tokio::sync::{mpsc, watch};
@@ -256,8 +256,9 @@ impl Handler<Linked> for Attempts {
 
     fn handle(&mut self, Linked(welcome, leader): Linked, _: &mut Context<Self>) {
         let Welcome { cluster_name, config, node, .. } = *welcome;
-        let gpu_files = node.map(|node| node.gpu_files).unwrap_or_default();
-        let site = Site { host: self.host.clone(), cluster_name, config, gpu_files };
+        let (gpu_files, gpu_variables) =
+            node.map_or((Vec::new(), GpuVariables::all()), |node| (node.gpu_files, node.gpu_variables));
+        let site = Site { host: self.host.clone(), cluster_name, config, gpu_files, gpu_variables };
         if self.site.borrow().is_none() && !site.config.pretend_resources && self.host.cgroups.memory.is_none() {
             tracing::warn!("no cgroups can be made here, so jobs are not held to their memory and GPUs");
         }

@@ -16,7 +16,6 @@ use crate::process::ATTEMPT_VARIABLE;
 const STEP_PREFIXES: [&str; 3] = ["SLURM_STEP", "SLURM_ARRAY_", "SLURM_LAUNCH_NODE"];
 /// Likewise. Others that begin alike are the user's settings.
 const PMI_VARIABLES: [&str; 7] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED"];
-const GPU_VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Environment(BTreeMap<OsString, OsString>);
@@ -47,7 +46,7 @@ impl Environment {
         environment.set("SLURM_JOB_RESTART_COUNT", job.restarts);
         environment.offer("SLURM_JOB_COMMENT", job.spec.comment.as_ref());
         environment.offer("SLURM_JOB_NTASKS", job.spec.shape.tasks);
-        environment.offer("CUDA_VISIBLE_DEVICES", number_list(assignment.gpus()));
+        environment.name_gpus(&assignment.site, number_list(assignment.gpus()));
         if assignment.payload.is_some() {
             let names = ["SLURM_JOB_STDIN", "SLURM_JOB_STDOUT", "SLURM_JOB_STDERR"];
             names.iter().zip(assignment.batch_paths()).for_each(|(name, path)| environment.set(name, path));
@@ -149,7 +148,11 @@ impl Environment {
         let list = number_list(chosen.map(|(index, number)| if others_denied { index } else { number }));
         // Without the variables, a process would see all of the job's.
         let list = list.or(assignment.gpus().next().map(|_| String::new()));
-        GPU_VARIABLES.iter().for_each(|name| self.offer(name, list.as_ref()));
+        self.name_gpus(&assignment.site, list);
+    }
+
+    fn name_gpus(&mut self, site: &Site, list: Option<String>) {
+        site.gpu_variables.iter_names().for_each(|(name, _)| self.offer(name, list.as_ref()));
     }
 
     pub fn assign(&mut self, entry: &[u8]) {

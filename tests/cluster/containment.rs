@@ -151,6 +151,15 @@ fn job_can_open_only_its_own_gpus() {
     assert_eq!(cluster.ok("srun --gres=gpu:1 ./look"), "full 0/0");
 }
 
+#[test]
+fn flags_of_gres_conf_choose_the_variables_that_name_gpus() {
+    let cluster = Cluster::unstarted();
+    cluster.ok("echo Name=gpu File=/dev/full Flags=amd_gpu_env >gres.conf");
+    cluster.ok("printf 'NodeName=n1 Gres=gpu:1\\nPartitionName=p Nodes=n1 Default=YES\\n' >slurm.conf");
+    cluster.ok("berth up \"$CLUSTER\" --controllers 1 --conf slurm.conf");
+    assert_eq!(cluster.ok("srun -G1 env | grep -E 'VISIBLE|ORDINAL|AFFINITY'"), "ROCR_VISIBLE_DEVICES=0");
+}
+
 /// A frozen process cannot act on SIGKILL under cgroup v1, like one that is stuck in a driver.
 #[test]
 fn process_that_will_not_die_drains_the_node() {

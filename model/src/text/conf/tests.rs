@@ -160,6 +160,19 @@ fn gpu_files(gres: &str) -> Result<Vec<Vec<String>>, String> {
 }
 
 #[test]
+fn flags_choose_the_variables_that_name_gpus() {
+    let variables = |flags: &str| {
+        let gres = format!("Name=gpu File=/dev/a Flags={flags}\nName=gpu File=/dev/b");
+        let loaded = load_files(&[("slurm.conf", "NodeName=g1 Gres=gpu:2"), ("gres.conf", &gres)]);
+        Some(loaded.ok()?.config.nodes[0].gpu_variables.iter_names().map(|(name, _)| name).collect::<Vec<_>>())
+    };
+    assert_eq!(variables("AMD_gpu_env,opencl_env").unwrap(), ["ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]);
+    assert_eq!(variables("no_gpu_env"), Some(Vec::new()));
+    assert_eq!(variables("CountOnly").unwrap().len(), 4);
+    assert_eq!(variables("no_gpu_env,amd_gpu_env"), None);
+}
+
+#[test]
 fn each_gpu_needs_a_device_file_of_its_own() {
     assert_eq!(gpu_files(GRES).unwrap(), [["/dev/nvidia0", "/dev/nvidia1"], ["/dev/a", "/dev/b"]]);
     assert!(gpu_files(&GRES.replace("/dev/b", "/dev/a")).unwrap_err().contains("for two GPUs of node g2"));
