@@ -46,7 +46,7 @@ pub fn greeting() -> String {
     format!("berth {RELEASE} wire {WIRE_VERSION}")
 }
 
-fn check_greeting(theirs: &[u8]) -> Result<(), FrameError> {
+pub fn check_greeting(theirs: &[u8]) -> Result<(), FrameError> {
     let theirs = String::from_utf8_lossy(theirs);
     match theirs.rsplit_once(" wire ") {
         Some((_, version)) if version.parse() == Ok(WIRE_VERSION) => Ok(()),

@@ -66,6 +66,7 @@ fn flood_of_connections_that_never_read_holds_up_only_its_own_user() {
         blocking::send(socket, &LocalRequest::Call(Box::new(call.clone()))).unwrap();
     }
     assert_mentions(&cluster.fails("squeue"), &["Resource temporarily unavailable", "4096 connections"]);
+    assert_mentions(&cluster.fails("srun --jobid=1 true"), &["4096 connections"]);
     assert_eq!(cluster.user(ADA).ok("srun echo served"), "served");
     drop(flood);
     cluster.wait_for("squeue -h -o %T", "PENDING");

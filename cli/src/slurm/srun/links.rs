@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use berth_model::{AttemptId, JobId, Refusal, RefusalCode};
-use berth_protocol::frame::{self, FrameError, MAX_FRAME_BYTES, Reader, Writer};
+use berth_model::{AttemptId, JobId, Refusal, RefusalCode, codec};
+use berth_protocol::Response;
+use berth_protocol::frame::{self, FrameError, MAX_FRAME_BYTES, Reader, Writer, blocking};
 use berth_protocol::local::{self, LocalRequest};
 use berth_protocol::step::{FromNode, Route, ToNode};
 use berth_protocol::step_channel::{Break, Channel, PATIENCE, Packet};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
@@ -87,26 +89,32 @@ impl Links {
 }
 
 pub async fn ask_agent(request: &LocalRequest) -> Result<AgentConnection, FrameError> {
-    let (reader, writer) = UnixStream::connect(local::socket_path()).await?.into_split();
-    let (mut reader, mut writer) = (Reader::new(reader, MAX_FRAME_BYTES), Writer::new(writer));
-    frame::greet(&mut reader, &mut writer).await?;
-    writer.send(request).await?;
-    Ok((reader, writer))
+    let mut socket = UnixStream::connect(local::socket_path()).await?;
+    let mut frames = Vec::new();
+    blocking::send_greeting(&mut frames)?;
+    blocking::send(&mut frames, request)?;
+    // An agent that turns the caller away says why before it closes.
+    let _ = socket.write_all(&frames).await;
+    let (reader, writer) = socket.into_split();
+    let mut reader = Reader::new(reader, MAX_FRAME_BYTES);
+    frame::check_greeting(&reader.receive_bytes().await?)?;
+    Ok((reader, Writer::new(writer)))
 }
 
 async fn connect(route: &Route) -> Result<(AgentConnection, u64), Refusal> {
     let opened = async {
         let mut connection = ask_agent(&LocalRequest::Tunnel(route.clone())).await?;
-        connection.0.receive().await.map(|packet| (connection, packet))
+        connection.0.receive_bytes().await.map(|answer| (connection, answer))
     };
-    match opened.await {
-        Ok((connection, Packet::Confirm(count))) => Ok((connection, count)),
-        Ok((_, Packet::Refused(refusal))) => Err(refusal),
-        Ok(_) => Err(berth_protocol::unexpected()),
-        Err(error) => {
-            let socket = local::socket_path();
-            Err(RefusalCode::Unavailable.because(format!("cannot talk to the agent at {}: {error}", socket.display())))
-        }
+    let (connection, answer) = opened.await.map_err(|error| {
+        let socket = local::socket_path();
+        RefusalCode::Unavailable.because(format!("cannot talk to the agent at {}: {error}", socket.display()))
+    })?;
+    // An agent that refuses before it has read the request cannot know that a tunnel was wanted.
+    match (codec::decode(&answer), codec::decode(&answer)) {
+        (Ok(Packet::Confirm(count)), _) => Ok((connection, count)),
+        (Ok(Packet::Refused(refusal)), _) | (_, Ok(Response::Refused(refusal))) => Err(refusal),
+        _ => Err(berth_protocol::unexpected()),
     }
 }
 
