@@ -192,7 +192,7 @@ fn restarted_agent_adopts_its_job() {
 #[test]
 fn supervisor_that_cannot_be_reached_for_a_while_keeps_its_job() {
     let cluster = small("--nodes 1");
-    let job = cluster.submit("--no-requeue --wrap 'echo $$ >pid; until [ -e go ]; do sleep 0.1; done'");
+    let job = cluster.submit("--no-requeue --wrap 'echo $$ >pid; while [ -e pid ]; do sleep 0.1; done'");
     pid_in(&cluster, "pid");
     cluster.kill("n1");
     // A link to itself fails a connection as the lack of a descriptor does: without saying that nobody listens.
@@ -200,7 +200,7 @@ fn supervisor_that_cannot_be_reached_for_a_while_keeps_its_job() {
     cluster.ok(&format!("{in_sockets}; mv 1.1 aside; ln -s 1.1 1.1"));
     cluster.restart();
     cluster.ok("srun true");
-    cluster.ok(&format!("touch go; {in_sockets}; mv aside 1.1"));
+    cluster.ok(&format!("rm pid; {in_sockets}; mv aside 1.1"));
     cluster.wait_for_job(&job, "%T", "COMPLETED");
 }
 
