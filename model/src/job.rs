@@ -29,6 +29,8 @@ pub struct Job {
     pub attempts: u32,
     /// How often it was requeued after its script had started.
     pub restarts: u32,
+    /// How often a node's failure has requeued it since it was last released.
+    pub node_failures: u16,
     /// Present from placement on, until the job returns to the queue.
     pub run: Option<Box<Run>>,
     /// Present once the job or its current attempt is over, or has been told to stop.
@@ -46,6 +48,8 @@ pub struct ArrayPart {
     pub tasks: TaskSet,
     pub throttle: Option<u32>,
     pub extent: ArrayExtent,
+    /// How a task that has finished failed, passed on from record to record for the mail at the array's end.
+    pub failure: Option<(Outcome, Exit)>,
 }
 
 /// The array as it was submitted.

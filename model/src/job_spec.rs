@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
-use crate::{GpuGroup, JobRef, License, Span, TaskSet, TimeSpec};
+use crate::{GpuGroup, JobRef, License, Span, TaskSet, Time, TimeSpec};
 
 /// The longest name, comment or path of a job or a step.
 pub const MAX_TEXT_BYTES: usize = 4096;
@@ -179,6 +179,8 @@ pub enum Condition {
         kind: After,
         job: JobRef,
         failed: bool,
+        /// Set by the leader once only the delay of an `after` is left.
+        due: Option<Time>,
     },
 }
 

@@ -113,7 +113,8 @@ impl JobUpdate {
         assign(&mut spec.comment, &self.comment);
         assign(&mut spec.nice, &self.nice);
         assign(&mut spec.mail_events, &self.mail_events);
-        assign_some(&mut spec.priority, &self.priority);
+        // Zero holds the job instead.
+        assign_some(&mut spec.priority, &self.priority.filter(|&priority| priority > 0));
         assign_some(&mut spec.requeue, &self.requeue);
         assign_some(&mut spec.mail_user, &self.mail_user);
         assign_some(&mut spec.time_limit, &self.time_limit.map(|(_, limit)| limit));

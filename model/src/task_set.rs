@@ -41,6 +41,11 @@ impl TaskSet {
         self.0.first().map(|run| run.first)
     }
 
+    /// The index, if there is just one.
+    pub fn only(&self) -> Option<u32> {
+        self.first().filter(|_| self.first() == self.last())
+    }
+
     pub fn last(&self) -> Option<u32> {
         self.0.last().map(|run| run.last)
     }

@@ -45,7 +45,10 @@ impl Inventory {
             let hardware = (def.cpus, def.sockets, def.threads_per_core, def.memory_mb, def.tmp_disk_mb, &def.gpus);
             *first_of_model.entry(hardware).or_insert(node.id)
         });
-        let by_weight: Vec<NodeId> = present.iter().sorted_by_key(|node| nodes[node.index()].def.weight).collect();
+        // A search stops soon after its first fit, so on a large machine it must meet the nodes without GPUs first.
+        let preference = |def: &NodeDef| (def.weight, !def.gpus.is_empty());
+        let by_weight: Vec<NodeId> =
+            present.iter().sorted_by_key(|node| preference(&nodes[node.index()].def)).collect();
         let mut positions = vec![None; nodes.len()];
         by_weight.iter().enumerate().for_each(|(position, node)| positions[node.index()] = Some(position));
         let cpus = || state.present_nodes().map(|node| node.def.cpus);

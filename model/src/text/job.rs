@@ -110,7 +110,7 @@ fn parse_condition(kind: After, text: &str) -> Option<Condition> {
         (After::Start(_), Some((job, delay))) => (After::Start(Span::minutes(digits::<u32>(delay)?.into())), job),
         _ => (kind, text),
     };
-    Some(Condition::Job { kind, job: job.parse().ok()?, failed: false })
+    Some(Condition::Job { kind, job: job.parse().ok()?, failed: false, due: None })
 }
 
 /// `afterok:12(unfulfilled),afterany:13(failed)`.
@@ -122,7 +122,7 @@ impl Display for Dependency {
 
 impl Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Condition::Job { kind, job, failed } = self else { return f.write_str("singleton(unfulfilled)") };
+        let Condition::Job { kind, job, failed, .. } = self else { return f.write_str("singleton(unfulfilled)") };
         let status = if *failed { "failed" } else { "unfulfilled" };
         match (KINDS.iter().find(|(_, known)| known == kind), kind) {
             (Some((name, _)), _) => write!(f, "{name}:{job}({status})"),

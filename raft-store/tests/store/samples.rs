@@ -23,6 +23,7 @@ pub fn pending(id: u64, uid: u32) -> Job {
         hold: None,
         attempts: 0,
         restarts: 0,
+        node_failures: 0,
         run: None,
         end: None,
         keeps_alive: Default::default(),
@@ -80,7 +81,8 @@ pub fn completed(id: u64, uid: u32, seconds: i64) -> Job {
 
 pub fn task_of(array: u64, index: u32, job: Job) -> Job {
     let extent = ArrayExtent { min: 0, max: 9, step: 1, count: 10 };
-    let part = ArrayPart { array_id: JobId(array), tasks: TaskSet::single(index), throttle: None, extent };
+    let part =
+        ArrayPart { array_id: JobId(array), tasks: TaskSet::single(index), throttle: None, extent, failure: None };
     Job { array: Some(Box::new(part)), ..job }
 }
 

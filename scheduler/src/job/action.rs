@@ -6,9 +6,11 @@ use berth_model::{
     Archive, End, Exit, Hold, Identity, Job, JobAction, JobFilter, JobId, JobRef, Order, Outcome, Refusal, RefusalCode,
     Reply, Subject,
 };
+use itertools::Itertools;
 
 use super::end::{conclude, ending, last_exit, may_requeue, return_to_queue, stop};
-use super::{array, update};
+use super::parents::Parents;
+use super::{admit, array, dependency, update};
 use crate::ledger::Ledger;
 use crate::query::Selector;
 use crate::{State, access};
@@ -65,7 +67,7 @@ fn next_portion(
     }
 }
 
-/// Acting on an array succeeds if it does for any of its records.
+/// Acting on an array succeeds if it does for any of its records. An update must, for all that have not ended.
 fn act_on_reference(
     ledger: &mut Ledger,
     archive: &dyn Archive,
@@ -88,7 +90,12 @@ fn act_on_reference(
         let id = if ledger.state.jobs[&id].is_pending() { array::narrow(ledger, id, reference) } else { id };
         apply(ledger, archive, caller, id, action)
     });
-    results.reduce(|first, next| first.or_else(|refusal| next.map_err(|_| refusal))).unwrap_or(Ok(()))
+    let (done, mut refusals): (Vec<()>, Vec<Refusal>) = results.partition_result();
+    if !done.is_empty() {
+        refusals.retain(|refusal| matches!(action, JobAction::Update(_)) && refusal.code != RefusalCode::AlreadyDone);
+        refusals.iter_mut().take(1).for_each(|refusal| refusal.detail += "; its other tasks were updated");
+    }
+    refusals.into_iter().next().map_or(Ok(()), Err)
 }
 
 fn apply(
@@ -101,7 +108,7 @@ fn apply(
     let job = ledger.job(id);
     let over = job.end.as_ref().is_some_and(|end| !end.requeue);
     match action {
-        JobAction::Requeue { hold } => requeue(ledger, caller, job, *hold),
+        JobAction::Requeue { hold } => requeue(ledger, archive, caller, job, *hold),
         _ if over => Err(RefusalCode::AlreadyDone.because(format!("job {} has ended", job.reference()))),
         JobAction::Cancel => {
             stop(ledger, id, Outcome::Cancelled { by_uid: caller.uid }, Some(format!("cancelled by {}", caller.user)));
@@ -135,13 +142,19 @@ fn set_hold(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: Option<H
         if job.is_pending() {
             job.begin = job.begin.max(ledger.now);
         }
-        job.hold = hold;
+        (job.hold, job.node_failures) = (hold, 0);
         ledger.put_job(job);
     }
     Ok(())
 }
 
-fn requeue(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: bool) -> Result<(), Refusal> {
+fn requeue(
+    ledger: &mut Ledger,
+    archive: &dyn Archive,
+    caller: &Identity,
+    mut job: Job,
+    hold: bool,
+) -> Result<(), Refusal> {
     let reference = job.reference();
     if job.is_pending() {
         return Err(RefusalCode::StillPending.because(format!("job {reference} is in the queue already")));
@@ -150,7 +163,12 @@ fn requeue(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: bool) -> 
         let cause = if job.spec.interactive { "is interactive" } else { "was submitted without --requeue" };
         return Err(RefusalCode::Disabled.because(format!("job {reference} {cause}, so it cannot be requeued")));
     }
+    if job.is_finished() {
+        admit::readmit(&ledger.state, &mut job)?;
+    }
     crate::policy::limits::check_count(&ledger.state, &job)?;
+    // It was cancelled while it waited, and has had no news since.
+    let parents = Parents::of(&ledger.state, archive, &job)?;
     if hold {
         job.hold = job.hold.or(Some(if job.owner.uid == caller.uid { Hold::User } else { Hold::Admin }));
     }
@@ -159,9 +177,11 @@ fn requeue(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: bool) -> 
     job.end =
         Some(Box::new(End { requeue: true, exit, ..ending(ledger, Outcome::Cancelled { by_uid: caller.uid }, cause) }));
     if job.is_finished() {
-        return_to_queue(ledger, job)
+        let id = job.id;
+        return_to_queue(ledger, job);
+        dependency::settle(ledger, id, &parents);
     } else {
-        conclude(ledger, job, newly_ended)
+        conclude(ledger, job, newly_ended);
     }
     Ok(())
 }

@@ -31,6 +31,23 @@ pub fn admit(ledger: &Ledger, caller: &Identity, job: &mut Job) -> Result<Vec<St
     Ok(warnings)
 }
 
+/// For a finished job that is to run again. A reservation that has gone holds it instead.
+pub fn readmit(state: &State, job: &mut Job) -> Result<(), Refusal> {
+    check_room_in_queue(state)?;
+    fill_defaults(state, job)?;
+    check_partitions(state, job).map(drop)
+}
+
+pub fn check_room_in_queue(state: &State) -> Result<(), Refusal> {
+    let jobs = state.unfinished_jobs;
+    if jobs >= state.config().max_job_count as usize {
+        return Err(RefusalCode::LimitReached.because(format!(
+            "the cluster has {jobs} unfinished jobs, and MaxJobCount allows no more; an array counts as one"
+        )));
+    }
+    Ok(())
+}
+
 fn fill_defaults(state: &State, job: &mut Job) -> Result<(), Refusal> {
     let (config, spec) = (state.config(), Arc::make_mut(&mut job.spec));
     if spec.partitions.is_empty() {
@@ -97,7 +114,8 @@ fn check_partitions(state: &State, job: &mut Job) -> Result<Vec<String>, Refusal
 
 fn check_partition(state: &State, job: &Job, partition: &Partition) -> Result<(), Refusal> {
     let name = &partition.name;
-    if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
+    let is_there = state.job(job.id).is_some_and(|old| old.is_pending() && old.spec.partitions.contains(name));
+    if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) && !is_there {
         return Err(RefusalCode::PartitionClosed.because(format!("partition {name:?} is in state {}", partition.state)));
     }
     access::check_partition_access(state, partition, job)?;
@@ -110,22 +128,17 @@ fn check_partition(state: &State, job: &Job, partition: &Partition) -> Result<()
         return Err(RefusalCode::InvalidReservation
             .because(format!("partition {name:?} has ReqResv=YES; name one with --reservation")));
     }
-    let least = Sizing::of(state, job).least_totals();
-    let whole_node = job.spec.shape.memory == Some(Memory::PerNode(0));
-    let (allowed, rule) = match partition.max_memory.or(state.config().max_memory) {
-        Some(Memory::PerNode(most)) if most > 0 => {
-            (most.saturating_mul(least.nodes.into()), format!("{most} MB for each node"))
+    let (sizing, all_of_a_node) = (Sizing::of(state, job), job.spec.shape.memory == Some(Memory::PerNode(0)));
+    let rule = match placement::memory_ceiling(state.config(), partition) {
+        Some(Memory::PerNode(most)) if all_of_a_node || sizing.least_memory_on_fullest_node() > most => {
+            format!("{most} MB for each node; ask for less memory, or for more nodes")
         }
-        Some(Memory::PerCpu(most)) if most > 0 && !job.spec.shape.exclusive => {
-            (most.saturating_mul(least.cpus), format!("{most} MB for each CPU"))
+        Some(Memory::PerCpu(most)) if all_of_a_node && !job.spec.shape.exclusive => {
+            format!("{most} MB for each CPU; --mem=0 needs --exclusive")
         }
         _ => return Ok(()),
     };
-    if least.memory_mb > allowed || whole_node {
-        return Err(RefusalCode::MemoryLimit
-            .because(format!("partition {name:?} allows {rule}; ask for less memory, or for more of those")));
-    }
-    Ok(())
+    Err(RefusalCode::MemoryLimit.because(format!("partition {name:?} allows {rule}")))
 }
 
 fn exceeded_limit(state: &State, job: &Job, partition: &Partition) -> Option<Refusal> {
@@ -154,7 +167,7 @@ fn check_times(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
             duration(limit)
         )));
     }
-    let least = placement::least_time(&ledger.state, job);
+    let least = placement::least_time(job);
     match job.deadline.filter(|&deadline| deadline < ledger.now.max(job.begin) + least) {
         Some(deadline) => Err(RefusalCode::InvalidTimeLimit.because(format!(
             "the job needs {}, and cannot have that before its deadline, {}",
@@ -255,10 +268,14 @@ fn check_shape(ledger: &Ledger, job: &Job) -> Result<(), Refusal> {
     };
     // Nodes that have yet to register may be just what it needs.
     let more_may_come = state.inventory().present.len() < state.config().max_node_count as usize;
-    if more_may_come || scene.could_ever_run(job) != Some(false) {
-        return Ok(());
-    }
-    Err(RefusalCode::NoSuchConfiguration.because(placement::describe_misfit(state, job)))
+    let misfit = match scene.could_ever_run(job) {
+        _ if more_may_come => None,
+        Some(false) => Some(placement::describe_misfit(state, job)),
+        // Its partition's limit or state may change, but that would not help.
+        None if job.spec.reservations.is_empty() => placement::plain_misfit(state, job),
+        _ => None,
+    };
+    misfit.map_or(Ok(()), |misfit| Err(RefusalCode::NoSuchConfiguration.because(misfit)))
 }
 
 pub fn check_sizes(spec: &JobSpec, begin: Time, now: Time) -> Result<(), Refusal> {

@@ -12,14 +12,17 @@ pub fn take_task(ledger: &mut Ledger, id: JobId, index: u32) -> Job {
     })
 }
 
-/// The record of just those tasks that a reference names.
+/// The record of just those tasks that a reference names, which must be some.
 pub fn narrow(ledger: &mut Ledger, id: JobId, reference: &JobRef) -> JobId {
     let Some(wanted) = reference.tasks.as_ref().filter(|_| ledger.state.jobs[&id].task_count() > 1) else { return id };
-    let part = split(ledger, id, |tasks| {
-        let named;
-        (named, *tasks) = tasks.partition(wanted);
-        named
-    });
+    let part = match wanted.only() {
+        Some(index) => take_task(ledger, id, index),
+        None => split(ledger, id, |tasks| {
+            let named;
+            (named, *tasks) = tasks.partition(wanted);
+            named
+        }),
+    };
     let id = part.id;
     ledger.put_job(part);
     id

@@ -58,9 +58,13 @@ pub fn fail_on_node(ledger: &Ledger, job: &mut Job, position: usize, cause: &str
     }
     let detail = format!("node {} {cause}", ledger.state.node(run.shares[position].node).def.name);
     let script_never_sent = run.launched.is_none() && position > 0 && orders::waits_for_other_nodes(&ledger.state, run);
+    let has_started = run.started.is_some();
     let requeue = script_never_sent || may_requeue(ledger, job);
-    if requeue && !script_never_sent && job.restarts >= ledger.state.config().max_requeues {
-        job.hold = Some(Hold::TooManyRequeues);
+    if requeue && !script_never_sent {
+        if u32::from(job.node_failures) >= ledger.state.config().max_requeues {
+            job.hold.get_or_insert(Hold::TooManyRequeues);
+        }
+        job.node_failures = job.node_failures.saturating_add(has_started.into());
     }
     job.end = Some(Box::new(End { requeue, ..ending(ledger, Outcome::NodeFailed, Some(detail)) }));
     true
@@ -113,8 +117,7 @@ pub fn return_to_queue(ledger: &mut Ledger, mut job: Job) {
 
 fn finish(ledger: &mut Ledger, id: JobId) {
     let job = ledger.state.jobs[&id].clone();
-    let last = ledger.state.unfinished_matching(&job.submission_id().into()).next().is_none();
-    mail::send_for_end(ledger, &job, last);
+    mail::send_for_end(ledger, &job);
     wake_throttled_tasks(ledger, &job);
     dependency::pass_on(ledger, &job);
 }

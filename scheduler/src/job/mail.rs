@@ -19,19 +19,33 @@ pub fn send(ledger: &mut Ledger, job: &Job, events: MailEvents, news: &str) {
     }
 }
 
-/// An array sends one mail, for its last task, unless ARRAY_TASKS asks for each.
-pub fn send_for_end(ledger: &mut Ledger, job: &Job, last_of_its_submission: bool) {
-    let Some(end) = &job.end else { return };
-    let (events, verb) = match end.outcome {
-        Outcome::Completed | Outcome::Cancelled { .. } => (MailEvents::END, "Ended"),
-        Outcome::Timeout => (MailEvents::END | MailEvents::FAIL | MailEvents::TIME_LIMIT, "Failed"),
-        _ => (MailEvents::END | MailEvents::FAIL, "Failed"),
-    };
-    if !job.spec.mail_events.is_empty()
-        && (last_of_its_submission || job.spec.mail_events.contains(MailEvents::ARRAY_TASKS))
-    {
-        send(ledger, job, events, &format!("{verb}, {}, ExitCode {}", end.outcome.state(), end.exit.code));
+/// An array sends one mail when its last task ends, which tells of any failure, unless ARRAY_TASKS asks for each.
+pub fn send_for_end(ledger: &mut Ledger, job: &Job) {
+    let Some(end) = job.end.as_ref().filter(|_| !job.spec.mail_events.is_empty()) else { return };
+    let own = (end.outcome, end.exit);
+    let array = job.array.as_ref().filter(|_| !job.spec.mail_events.contains(MailEvents::ARRAY_TASKS));
+    let failure = array.and_then(|array| array.failure).or(Some(own).filter(|(outcome, _)| is_failure(*outcome)));
+    let sibling = array.and_then(|array| Some(ledger.state.unfinished_matching(&array.array_id.into()).next()?.id));
+    if let Some(sibling) = sibling {
+        let mut sibling = ledger.job(sibling);
+        if let Some(array) = sibling.array.as_mut().filter(|array| array.failure.is_none() && failure.is_some()) {
+            array.failure = failure;
+            ledger.put_job(sibling);
+        }
+        return;
     }
+    let (outcome, exit) = failure.unwrap_or(own);
+    let (events, verb) = match outcome {
+        Outcome::Timeout => (MailEvents::END | MailEvents::FAIL | MailEvents::TIME_LIMIT, "Failed"),
+        _ if is_failure(outcome) => (MailEvents::END | MailEvents::FAIL, "Failed"),
+        _ => (MailEvents::END, "Ended"),
+    };
+    let state = if outcome == end.outcome { outcome.state().into() } else { "Mixed" };
+    send(ledger, job, events, &format!("{verb}, {state}, ExitCode {}", exit.code));
+}
+
+fn is_failure(outcome: Outcome) -> bool {
+    !matches!(outcome, Outcome::Completed | Outcome::Cancelled { .. })
 }
 
 /// The next mark of the time limit that the owner wants to hear of, and when it is reached.

@@ -7,6 +7,7 @@ mod dependency;
 mod end;
 mod mail;
 mod orders;
+mod parents;
 mod report;
 mod start;
 mod submit;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Archive, ArrayExtent, ArrayPart, ArraySpec, Event, Forecast, Hold, Job, JobId, Payload, Refusal, RefusalCode,
-    Reply, Request, Submission, Time, Totals,
+    Archive, ArrayExtent, ArrayPart, ArraySpec, Event, Forecast, Hold, Job, JobId, JobSpec, Payload, Refusal,
+    RefusalCode, Reply, Request, Submission, Time, Totals,
 };
 
-use super::admit::{admit, check_sizes};
+use super::admit::{admit, check_room_in_queue, check_sizes};
+use super::parents::Parents;
 use super::{dependency, gate};
 use crate::ledger::Ledger;
 use crate::planner::Planner;
@@ -24,13 +25,8 @@ pub fn submit(
     submission: &Submission,
 ) -> Result<Reply, Refusal> {
     let (mut job, mut warnings) = draft(ledger, request, submission)?;
-    let parents = dependency::parents(&ledger.state, archive, &job)?;
-    let (config, jobs) = (ledger.state.config(), ledger.state.unfinished_jobs);
-    if jobs >= config.max_job_count as usize {
-        return Err(RefusalCode::LimitReached.because(format!(
-            "the cluster has {jobs} unfinished jobs, and MaxJobCount allows no more; an array counts as one"
-        )));
-    }
+    let parents = Parents::of(&ledger.state, archive, &job)?;
+    check_room_in_queue(&ledger.state)?;
     if job.hold.is_none() {
         warnings.extend(why::reservation_warning(ledger, planner, &job));
     }
@@ -58,7 +54,7 @@ pub fn forecast(
     submission: &Submission,
 ) -> Result<Reply, Refusal> {
     let (job, mut warnings) = draft(ledger, request, submission)?;
-    dependency::parents(&ledger.state, archive, &job)?;
+    Parents::of(&ledger.state, archive, &job)?;
     warnings.extend(why::reservation_warning(ledger, planner, &job));
     let placement =
         planner.with_scene_for(ledger, &job, |scene| scene.place(&job, (scene.now, Time::NEVER))).ok().flatten();
@@ -89,15 +85,16 @@ fn draft(ledger: &Ledger, request: &Request, submission: &Submission) -> Result<
     let mut job = Job {
         id,
         owner: Arc::new(caller.clone()),
-        spec: Arc::new(submission.spec.clone()),
+        spec: Arc::new(JobSpec { priority: submission.spec.priority.filter(|&it| it > 0), ..submission.spec.clone() }),
         array: submission.array.as_ref().map(|array| array_part(ledger, id, array)).transpose()?,
         submitted: now,
         begin,
         deadline: submission.deadline.map(|deadline| deadline.resolve(now)),
         dependency: submission.dependency.clone(),
-        hold: submission.hold.then_some(Hold::User),
+        hold: (submission.hold || submission.spec.priority == Some(0)).then_some(Hold::User),
         attempts: 0,
         restarts: 0,
+        node_failures: 0,
         run: None,
         end: None,
         keeps_alive: Default::default(),
@@ -126,7 +123,13 @@ fn array_part(ledger: &Ledger, array_id: JobId, array: &ArraySpec) -> Result<Box
     match tasks.first().zip(tasks.last()) {
         Some((min, max)) if max < limit => {
             let extent = ArrayExtent { min, max, step: tasks.step(), count: tasks.len() as u32 };
-            Ok(Box::new(ArrayPart { array_id, tasks, throttle: array.throttle.filter(|&most| most > 0), extent }))
+            Ok(Box::new(ArrayPart {
+                array_id,
+                tasks,
+                throttle: array.throttle.filter(|&most| most > 0),
+                extent,
+                failure: None,
+            }))
         }
         _ => Err(RefusalCode::InvalidArray
             .because(format!("an array needs at least one index, and all below MaxArraySize={limit}"))),

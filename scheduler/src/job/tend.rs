@@ -2,6 +2,7 @@
 
 use berth_model::{Condition, Hold, Job, JobId, Key, Outcome, Span, Subject, Time};
 
+use super::parents::Parents;
 use super::{dependency, end, mail};
 use crate::ledger::Ledger;
 use crate::reservation;
@@ -39,19 +40,18 @@ fn tend_pending(ledger: &mut Ledger, job: &Job) -> Time {
     if dependency::cancel_if_hopeless(ledger, job) {
         return Time::NEVER;
     }
-    let hopeless_after =
-        job.deadline.map_or(Time::NEVER, |deadline| deadline - crate::placement::least_time(&ledger.state, job));
+    let hopeless_after = job.deadline.map_or(Time::NEVER, |deadline| deadline - crate::placement::least_time(job));
     if hopeless_after < now {
         end::stop(ledger, job.id, Outcome::Deadline, Some("it could no longer end by its deadline".into()));
         return Time::NEVER;
     }
     if job.spec.reservations.iter().any(|name| ledger.state.reservation_named(name).is_none()) {
         let_go_of_reservations(ledger, job.id, true);
-    } else if job.dependency.conditions.contains(&Condition::Singleton) {
-        dependency::settle(ledger, job.id, &[]);
+    } else if job.dependency.conditions.contains(&Condition::Singleton) || dependency::next_due(job) <= now {
+        dependency::settle(ledger, job.id, &Parents::default());
     }
-    let begins = if now < job.begin { job.begin } else { Time::NEVER };
-    begins.min(hopeless_after + Span::TICK)
+    let ahead = [job.begin, dependency::next_due(job)].into_iter().filter(|&at| now < at);
+    ahead.fold(hopeless_after + Span::TICK, Time::min)
 }
 
 fn tend_running(ledger: &mut Ledger, job: &Job) -> Time {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use berth_model::text::time::duration;
 use berth_model::{
-    Archive, Identity, Job, JobFilter, JobSpec, JobUpdate, Op, Order, Refusal, RefusalCode, Span, Subject, Time,
+    Archive, Hold, Identity, Job, JobFilter, JobSpec, JobUpdate, Op, Order, Refusal, RefusalCode, Span, Subject, Time,
 };
 
 use itertools::{Either, Itertools};
 
 use super::admit::{admit, check_sizes};
+use super::parents::Parents;
 use super::{dependency, limits};
 use crate::ledger::Ledger;
 use crate::query::Selector;
@@ -34,21 +35,31 @@ pub fn update(
     if limit.is_some_and(|limit| limit <= Span::ZERO) {
         return Err(RefusalCode::InvalidTimeLimit.because("that leaves the job no time at all"));
     }
+    if changes.name.is_some() {
+        dependency::wake_singletons(ledger, &job);
+    }
     job.spec = updated_spec(&ledger.state, &job, changes);
+    match changes.priority {
+        Some(0) => job.hold = Some(Hold::Admin),
+        Some(_) if job.hold == Some(Hold::Admin) => job.hold = None,
+        _ => {}
+    }
     if let (Some(throttle), Some(array)) = (changes.throttle, &mut job.array) {
         array.throttle = throttle.filter(|&most| most > 0);
     }
-    let mut parents = Vec::new();
+    let mut parents = Parents::default();
     if job.is_pending() {
         let now = ledger.now;
         job.dependency = changes.dependency.clone().unwrap_or(job.dependency);
         job.begin = changes.begin.map_or(job.begin, |begin| begin.resolve(now).max(now));
         job.deadline = changes.deadline.map(|deadline| deadline.resolve(now)).or(job.deadline);
         check_sizes(&job.spec, job.begin, ledger.now)?;
-        // A negative Nice that an operator gave must not stop the owner's other changes.
-        admit(ledger, &Identity::root(), &mut job)?;
+        if changes.bears_on_placement() || limit.is_some() {
+            // A negative Nice that an operator gave must not stop the owner's other changes.
+            admit(ledger, &Identity::root(), &mut job)?;
+        }
         if changes.dependency.is_some() {
-            parents = dependency::parents(&ledger.state, archive, &job)?;
+            parents = Parents::of(&ledger.state, archive, &job)?;
         }
     } else if changes.bears_on_placement() {
         return Err(RefusalCode::NotPending.because(

@@ -104,7 +104,8 @@ impl Links {
         // An agent also registers after every election, which must not undo an administrator's word.
         let restarted = before.agent.as_ref().is_some_and(|old| old.started != info.started);
         let mut node = Node { agent: Some(info), ..before.clone() };
-        if node.dynamic && ledger.state.jobs_on(id).next().is_none() {
+        if node.dynamic && restarted && ledger.state.jobs_on(id).next().is_none() {
+            configure::check_node(&detected)?;
             node.def = NodeDef { weight: node.def.weight, ..detected.clone() };
         }
         let returns = |down: &mut Outage| match ledger.state.config().return_to_service {

@@ -7,13 +7,13 @@ mod route;
 mod search;
 mod sizing;
 
-pub use misfit::describe_misfit;
+pub use misfit::{describe_misfit, plain_misfit};
 pub use obstacle::Obstacle;
 pub use route::{
     Route, last_start_inside, least_time, requested_limit, reservation_cutoff, time_needed_inside, uncut_limit,
     usable_occurrences,
 };
-pub use sizing::{Sizing, gpu_kind_matches, with_defaults};
+pub use sizing::{Sizing, gpu_kind_matches, memory_ceiling, with_defaults};
 
 use std::cell::Cell;
 

@@ -68,7 +68,7 @@ fn ordinary<'a>(scene: &Scene<'a>, job: &Job, partition: &'a Partition) -> Resul
         attracts: false,
         nodes,
         earliest: job.begin,
-        latest: job.deadline.map_or(Time::NEVER, |deadline| deadline - least_time(state, job)),
+        latest: job.deadline.map_or(Time::NEVER, |deadline| deadline - least_time(job)),
         limit,
         cutoff: job.deadline.unwrap_or(Time::NEVER),
     })
@@ -239,9 +239,6 @@ pub fn uncut_limit(state: &State, job: &Job, run: &Run) -> Span {
 }
 
 /// The time that a job must have before its deadline. One without a limit takes whatever is left.
-pub fn least_time(state: &State, job: &Job) -> Span {
-    job.spec
-        .time_min
-        .or(Some(requested_limit(state, job)).filter(|&limit| limit != Span::UNLIMITED))
-        .unwrap_or(Span::minutes(1))
+pub fn least_time(job: &Job) -> Span {
+    job.spec.time_min.or(job.spec.time_limit).filter(|&limit| limit != Span::UNLIMITED).unwrap_or(Span::minutes(1))
 }

@@ -16,6 +16,7 @@ use crate::timeline::Class;
 pub struct Sizing<'a> {
     shape: &'a Shape,
     memory: Option<Memory>,
+    memory_ceiling: Option<Memory>,
     cpus_per_gpu: Option<u32>,
     schedule_memory: bool,
     exclusive: bool,
@@ -61,6 +62,11 @@ pub fn with_defaults(config: &ClusterConfig, partition: &Partition, shape: &Shap
     (memory, shape.cpus_per_gpu.or(default_cpus))
 }
 
+/// `MaxMemPerNode` or `MaxMemPerCPU`.
+pub fn memory_ceiling(config: &ClusterConfig, partition: &Partition) -> Option<Memory> {
+    partition.max_memory.or(config.max_memory).filter(|most| !matches!(most, Memory::PerNode(0) | Memory::PerCpu(0)))
+}
+
 impl Need {
     #[inline]
     pub fn fits(&self, room: &Resources) -> bool {
@@ -92,7 +98,8 @@ impl<'a> Sizing<'a> {
         let most_tasks = state.inventory().most_cpus / job.spec.shape.cpus_per_task.unwrap_or(1).max(1);
         let sizing = Sizing::bounded(state, job, nodes, most_tasks);
         let (memory, cpus_per_gpu) = with_defaults(state.config(), partition, sizing.shape);
-        Sizing { exclusive: sizing.exclusive || partition.whole_nodes, memory, cpus_per_gpu, ..sizing }
+        let memory_ceiling = memory_ceiling(state.config(), partition);
+        Sizing { exclusive: sizing.exclusive || partition.whole_nodes, memory, memory_ceiling, cpus_per_gpu, ..sizing }
     }
 
     fn bounded(state: &State, job: &'a Job, node_bounds: (u32, u32), most_tasks: u32) -> Sizing<'a> {
@@ -125,6 +132,7 @@ impl<'a> Sizing<'a> {
         Sizing {
             shape,
             memory: shape.memory,
+            memory_ceiling: None,
             cpus_per_gpu: shape.cpus_per_gpu,
             schedule_memory: state.config().agent.schedule_memory,
             exclusive: shape.exclusive || state.config().whole_nodes,
@@ -182,6 +190,15 @@ impl<'a> Sizing<'a> {
         Resources { cpus: clamp(cpus), memory_mb: clamp(memory), ..Resources::NONE }
     }
 
+    /// However the job is spread.
+    pub fn least_memory_on_fullest_node(&self) -> u64 {
+        match self.memory {
+            Some(Memory::PerNode(each)) => each,
+            _ if self.total == Load::default() => self.least_totals().memory_mb / u64::from(self.min_nodes.max(1)),
+            _ => self.least_totals().memory_mb.div_ceil(self.max_nodes.max(1).into()),
+        }
+    }
+
     pub fn class(&self, inventory: &Inventory, length: Span) -> Class {
         let gpus = self.gpus(1, self.least.tasks.into(), self.least.gpus.into()).min(u64::from(MAX_GPUS_PER_NODE) + 1);
         let cpus = (self.least_on_a_node().cpus as u32).min(inventory.most_cpus + 1);
@@ -198,18 +215,29 @@ impl<'a> Sizing<'a> {
         let gpus = self.gpus(1, load.tasks.into(), load.gpus.into());
         let threads = if shape.whole_cores { def.threads_per_core.max(1) } else { 1 };
         let cpus = self.cpus(1, load.tasks.into(), gpus).saturating_mul(threads.into());
-        let grain = if self.rounds_to_cores { def.threads_per_core.max(1) } else { 1 };
-        let cpus = cpus.checked_next_multiple_of(grain.into())?;
+        let grain = u64::from(if self.rounds_to_cores { def.threads_per_core.max(1) } else { 1 });
+        let cpus = cpus.checked_next_multiple_of(grain)?;
         let will_do = |group| shape.gpus.as_ref().is_some_and(|(_, wanted)| gpu_kind_matches(&wanted.kind, group));
         let all_memory = capacity.memory_mb as u64;
+        let allowed = |cpus: u64| match self.memory_ceiling {
+            Some(Memory::PerNode(most)) => most,
+            Some(Memory::PerCpu(most)) => most.saturating_mul(cpus),
+            _ => u64::MAX,
+        };
         let memory = |cpus: u64| match self.memory(1, cpus, gpus) {
-            _ if self.memory == Some(Memory::PerNode(0)) => all_memory,
+            _ if self.memory == Some(Memory::PerNode(0)) => all_memory.min(allowed(capacity.cpus as u64)),
             Some(asked) => asked,
-            None => all_memory.saturating_mul(cpus) / capacity.cpus.max(1) as u64,
+            None => (all_memory.saturating_mul(cpus) / capacity.cpus.max(1) as u64).min(allowed(cpus)),
+        };
+        let memory_mb = memory(cpus / u64::from(threads));
+        // As in Slurm, memory beyond `MaxMemPerCPU` takes more CPUs with it.
+        let cpus = match self.memory_ceiling {
+            Some(Memory::PerCpu(most)) => cpus.max(memory_mb.div_ceil(most).checked_next_multiple_of(grain)?),
+            _ => Some(cpus).filter(|_| memory_mb <= allowed(cpus))?,
         };
         let mut need = Need {
             cpus: cpus.try_into().ok()?,
-            memory_mb: memory(cpus / u64::from(threads)).try_into().ok()?,
+            memory_mb: memory_mb.try_into().ok()?,
             gpus: gpus.try_into().ok()?,
             kinds: array::from_fn(|slot| def.gpus.get(slot).is_some_and(will_do).into()),
         };
@@ -220,7 +248,7 @@ impl<'a> Sizing<'a> {
             return None;
         }
         if self.exclusive {
-            let memory_mb = memory(capacity.cpus as u64).min(all_memory) as i32;
+            let memory_mb = memory(capacity.cpus as u64).min(all_memory).min(allowed(capacity.cpus as u64)) as i32;
             need =
                 Need { cpus: capacity.cpus, memory_mb, gpus: capacity.gpu_count() as i32, kinds: [1; MAX_GPU_KINDS] };
         }

@@ -14,7 +14,7 @@ pub use selector::Selector;
 use std::sync::Arc;
 use std::vec;
 
-use berth_model::{Answer, Archive, Identity, Job, JobLine, NodeSet, Query, Refusal, Time};
+use berth_model::{Answer, Archive, ClusterConfig, Identity, Job, JobLine, NodeSet, Query, Refusal, Time};
 
 use crate::State;
 use crate::planner::Verdicts;
@@ -76,7 +76,10 @@ impl View {
             Query::Charges(period) => self.charges(*period, archive),
             Query::Outlook { unplanned } => Ok(Answer::Outlook(self.outlook((*unplanned).into()))),
             Query::Licenses => Ok(self.licenses()),
-            Query::Config => Ok(Answer::Config(self.state.config().clone())),
+            Query::Config => {
+                let settings = ClusterConfig::clone(self.state.config());
+                Ok(Answer::Config(ClusterConfig { nodes: Vec::new(), partitions: Vec::new(), ..settings }.into()))
+            }
             Query::WhyJob(reference) => why::job(self, archive, reference).map(explained),
             Query::WhyReservation(name) => why::reservation(self, archive, name).map(explained),
             Query::WhyNode(name) => why::node(self, archive, name).map(explained),

@@ -136,19 +136,24 @@ impl Replay {
             utilization: cpu_seconds / (seconds(span) * self.cpus as f64).max(1.0),
             reservations: Vec::new(),
         };
-        Figures { reservations: reservation_costs(cluster), ..figures }
+        let last_end = runs.iter().map(|(_, run)| run.end).max().unwrap_or(Time::EPOCH);
+        Figures { reservations: reservation_costs(cluster, last_end), ..figures }
     }
 }
 
-fn reservation_costs(cluster: &mut VirtualCluster) -> Vec<ReservationCost> {
+/// Of the occurrences that began before the last job ended. The clock runs on while a job that never starts waits.
+fn reservation_costs(cluster: &mut VirtualCluster, last_end: Time) -> Vec<ReservationCost> {
     let query = Query::ReservationUsage { name: None, window: Window::new(Time::EPOCH, Time::NEVER) };
     let Ok(Answer::ReservationUsage(rows)) = cluster.query(&Identity::root(), query) else {
         unreachable!("root may ask that")
     };
-    let costs = rows.chunk_by(|a, b| a.reservation == b.reservation).map(|rows| ReservationCost {
-        name: rows[0].reservation.clone(),
-        reserved_node_hours: rows.iter().map(|row| row.reserved_node_hours).sum(),
-        idle_node_hours: rows.iter().map(|row| row.reserved_node_hours - row.used_node_hours).sum(),
+    let yet_to_begin = cluster.core.state().reservations.values().map(|reservation| &reservation.name);
+    let costs = rows.iter().map(|row| &row.reservation).chain(yet_to_begin).sorted().dedup().map(|name| {
+        let first = rows.partition_point(|row| row.reservation < *name);
+        let own = rows[first..].iter().take_while(|row| row.reservation == *name && row.window.start < last_end);
+        let (reserved, used) =
+            own.fold((0.0, 0.0), |sum, row| (sum.0 + row.reserved_node_hours, sum.1 + row.used_node_hours));
+        ReservationCost { name: name.clone(), reserved_node_hours: reserved, idle_node_hours: reserved - used }
     });
-    costs.collect_vec()
+    costs.collect()
 }

@@ -3,9 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use berth_model::{Condition, Job, JobId, JobRef, NodeId, ReservationId, Resources, Share};
+use berth_model::{Condition, Job, JobId, JobRef, NodeId, ReservationId, Resources, Share, TaskSet};
 use imbl::{OrdMap, OrdSet};
-use itertools::{EitherOrBoth, Itertools};
+use itertools::{Either, EitherOrBoth, Itertools};
 
 use super::State;
 use crate::policy::preemption;
@@ -15,9 +15,13 @@ pub struct JobIndexes {
     on_node: JobIndex<NodeId>,
     tasks: JobIndex<JobId>,
     unfinished_tasks: JobIndex<JobId>,
+    /// By array, and by index where a record has only one task.
+    by_task: JobIndex<(JobId, Option<u32>)>,
     running_tasks: OrdMap<JobId, u32>,
     dependents: JobIndex<JobId>,
     namesakes: JobIndex<u64>,
+    /// Those of them that wait with `singleton`, by their submission too.
+    singletons: JobIndex<(u64, JobId)>,
     naming: JobIndex<String>,
     /// By reservation, and whether the job is placed.
     keepers: JobIndex<(ReservationId, bool)>,
@@ -75,6 +79,10 @@ impl JobIndexes {
         let unfinished = change.map(|job| job.filter(|job| !job.is_finished()));
         let pending = change.map(|job| job.filter(|job| job.is_pending()));
         self.tasks.update(id, change, array_id);
+        self.by_task.update(id, change, |job| job.array.as_ref().map(|array| (array.array_id, array.tasks.only())));
+        self.singletons.update(id, pending, |job| {
+            job.dependency.conditions.contains(&Condition::Singleton).then(|| (namesake_key(job), job.submission_id()))
+        });
         self.unfinished_tasks.update(id, unfinished, array_id);
         self.on_node.update(id, change, |job| job.run.iter().flat_map(|run| run.held_shares()).map(|share| share.node));
         self.namesakes.update(id, unfinished, |job| Some(namesake_key(job)));
@@ -168,6 +176,13 @@ impl State {
         self.resolve(self.index.namesakes.get(namesake_key(job))).filter(same)
     }
 
+    /// The records of the first submission that waits with `singleton` for this job's namesakes.
+    pub(crate) fn next_singletons(&self, job: &Job) -> impl Iterator<Item = JobId> + use<'_> {
+        let (index, name) = (&self.index.singletons, namesake_key(job));
+        let first = index.0.range(((name, JobId(0)), JobId(0))..).next().filter(|((other, _), _)| *other == name);
+        first.into_iter().flat_map(|(key, _)| index.get(*key))
+    }
+
     /// The unfinished jobs that name a reservation.
     pub(crate) fn jobs_naming(&self, reservation: &str) -> impl Iterator<Item = &Arc<Job>> + use<'_> {
         self.resolve(self.index.naming.get(reservation.to_owned()))
@@ -218,7 +233,14 @@ impl State {
         index: &'a JobIndex<JobId>,
         reference: &'a JobRef,
     ) -> impl Iterator<Item = &'a Arc<Job>> {
-        let others = self.resolve(index.get(reference.id).filter(|&id| id != reference.id));
+        let ids = match reference.tasks.as_ref().and_then(TaskSet::only) {
+            Some(task) => {
+                let [several, alone] = [None, Some(task)].map(|task| self.index.by_task.get((reference.id, task)));
+                Either::Left(several.merge(alone))
+            }
+            None => Either::Right(index.get(reference.id)),
+        };
+        let others = self.resolve(ids.filter(|&id| id != reference.id));
         self.job(reference.id).into_iter().chain(others).filter(|job| job.matches(reference))
     }
 }

@@ -14,7 +14,10 @@ pub fn explain(view: &View, archive: &dyn Archive, name: &str) -> Result<Explana
     let row = view.node_rows([node.id].into_iter()).remove(0);
     let mut out = Explanation {
         subject: format!("node {name}"),
-        history: remarks(&archive.notes(&Subject::Node(name.into()))?).collect(),
+        history: match access::is_private(state, caller, PrivateData::EVENTS) {
+            true => Vec::new(),
+            false => remarks(&archive.notes(&Subject::Node(name.into()))?).collect(),
+        },
         ..Explanation::default()
     };
 

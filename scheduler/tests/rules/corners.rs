@@ -3,7 +3,7 @@
 use berth_model::*;
 use berth_scheduler::{Core, Effect};
 
-use crate::site::{Sbatch, Site, assert_says, job, span};
+use crate::site::{Sbatch, Site, assert_says, job, span, user};
 
 const NOW: &str = "Users=ada StartTime=now Duration=60";
 
@@ -170,4 +170,32 @@ fn a_search_for_the_earliest_start_that_fails_says_so() {
     site.reserve(&format!("{NOW} Nodes=n1 Flags=HOURLY"));
     let refusal = site.try_reserve("Users=ada StartTime=earliest Duration=10 Nodes=n1").unwrap_err();
     assert_says(refusal.detail, &["no later window that fits was found"]);
+}
+
+#[test]
+fn a_dynamic_node_keeps_an_admins_features_until_its_agent_restarts() {
+    let mut site = Site::with_settings(1, "MaxNodeCount=2");
+    let (known, now) = (site.node("n1"), site.now());
+    let mut registration = site.cluster.agents.connect(site.cluster.core.state().node(known), now);
+    registration.detected.name = "extra".into();
+    let id = site.cluster.core.register(now, registration.clone()).unwrap();
+    let update = NodeUpdate { features: Some(vec!["fast".into()]), ..NodeUpdate::default() };
+    site.cluster.execute(&Identity::root(), Command::UpdateNodes { names: vec!["extra".into()], update }).unwrap();
+    for (started, features) in [(registration.info.started, 1), (now + Span::seconds(1), 0)] {
+        registration.info.started = started;
+        site.cluster.core.register(now, registration.clone()).unwrap();
+        assert_eq!(site.cluster.core.state().node(id).def.features.len(), features);
+    }
+}
+
+#[test]
+fn private_data_holds_for_a_nodes_history_and_for_the_configuration() {
+    let mut site = Site::with_settings(1, "PrivateData=events,partitions");
+    site.set_node("n1", NodeTransition::Down).unwrap();
+    for (caller, is_told) in [("root", true), ("ada", false)] {
+        let Ok(Answer::Why(why)) = site.cluster.query(&user(caller), Query::WhyNode("n1".into())) else { panic!() };
+        assert_eq!(!why.history.is_empty(), is_told);
+    }
+    let Ok(Answer::Config(config)) = site.cluster.query(&user("ada"), Query::Config) else { panic!() };
+    assert_eq!(config.partitions, []);
 }

@@ -158,7 +158,7 @@ fn every_kind_of_dependency_is_settled() {
             assert!(status == expected || (expected == runs && status.starts_with("R ")), "{kind}: {status}");
         }
     };
-    expect("10", [runs, waits, never, waits, waits, runs, "PD BeginTime"]);
+    expect("10", [runs, waits, never, waits, waits, runs, waits]);
     expect("10", [runs, never, never, runs, runs, runs, runs]);
 
     site.wait("60");

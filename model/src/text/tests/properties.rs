@@ -25,7 +25,7 @@ fn conditions() -> impl Strategy<Value = Condition> {
     let kinds = prop_oneof![delayed, Just(After::Any), Just(After::Ok), Just(After::NotOk), Just(After::Corresponding)];
     prop_oneof![
         Just(Condition::Singleton),
-        (kinds, references()).prop_map(|(kind, job)| Condition::Job { kind, job, failed: false })
+        (kinds, references()).prop_map(|(kind, job)| Condition::Job { kind, job, failed: false, due: None })
     ]
 }
 
