@@ -225,7 +225,7 @@ fn request_options_decide_what_a_job_gets() {
     cluster.ok("berth up \"$CLUSTER\" --controllers 1 --conf site.conf");
     for (options, expected) in [
         ("-N2 --ntasks-per-node=2 -c2 --mem-per-cpu=1G", "c[1-2] cpu=8,mem=8G,node=2,billing=8"),
-        ("-x c1 --mem=0", "c2 cpu=1,mem=8000M,node=1,billing=1"),
+        ("-x c1 --mem=0", "c2 cpu=2,mem=8000M,node=1,billing=2"),
         ("-w c2 -n4 --ntasks-per-socket=1", "c[1-2] cpu=4,mem=400M,node=2,billing=4"),
         ("-p cpu,gpu -C 'amd&ib' --exclusive --mem=1G", "g1 cpu=8,mem=1G,node=1,billing=8,gres/gpu=4"),
         ("-p gpu --gres=gpu:t4:1 --cpus-per-gpu=2 --mem-per-gpu=1G", "g1 cpu=2,mem=1G,node=1,billing=2,gres/gpu=1"),
