@@ -30,7 +30,7 @@ pub struct Hold {
     pub entry: Arc<Entry>,
     /// `None` is all of it.
     pub part: Option<Resources>,
-    /// The reservation's jobs stay within `part`. They may draw on unreserved licences, so that is for nodes only.
+    /// The reservation's jobs stay within `part`, and flags may let others share it. Neither holds for licences.
     pub binds: bool,
 }
 

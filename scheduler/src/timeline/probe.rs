@@ -73,7 +73,7 @@ impl Standing<'_> {
             Standing::Inside(own, window) => {
                 let overlapping = (own.flags | other.flags).contains(ReservationFlags::OVERLAP);
                 let wins = own.has(ReservationFlags::MAINT) || (overlapping && !other.has(ReservationFlags::MAINT));
-                if own.id == other.id || (shared && wins) { window.end } else { Time::EPOCH }
+                if own.id == other.id || (shared && wins && hold.binds) { window.end } else { Time::EPOCH }
             }
         }
     }

@@ -199,3 +199,13 @@ fn private_data_holds_for_a_nodes_history_and_for_the_configuration() {
     let Ok(Answer::Config(config)) = site.cluster.query(&user("ada"), Query::Config) else { panic!() };
     assert_eq!(config.partitions, []);
 }
+
+#[test]
+fn maintenance_does_not_win_another_reservations_licences() {
+    let mut site = Site::with_settings(1, "Licenses=matlab:2");
+    site.reserve(&format!("Res=other {NOW} Licenses=matlab:1"));
+    site.reserve(&format!("Res=m {NOW} Licenses=matlab:1 Flags=MAINT"));
+    let both = vec![License { name: "matlab".into(), count: 2 }].into();
+    let greedy = site.submit(job("ada").inside("m").time("10").shape(|shape| shape.licenses = both));
+    assert_eq!(site.row(greedy).state, JobState::Pending);
+}

@@ -79,7 +79,7 @@ impl Judge {
             let (reserved, used) = self.hours.entry(reservation.name.clone()).or_default();
             for node in reservation.nodes() {
                 let (claim, whole) = (state.claim(reservation, node).unwrap(), state.capacity(node));
-                let by_gpus = reservation.demand.total.gpus.is_some() && reservation.demand.total.cpus.is_none();
+                let by_gpus = reservation.demand.total.gpus.is_some() && !reservation.demand.counts_cpus();
                 let size = |amount: Resources| f64::from(if by_gpus { amount.gpu_count() } else { amount.cpus as u32 });
                 let shares = state.shares_on(node).filter(|(job, run, _)| uses(reservation, job, run));
                 *reserved += hours * size(claim) / size(whole);
