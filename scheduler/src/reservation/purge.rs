@@ -12,6 +12,9 @@ use crate::ledger::Ledger;
 use crate::timeline::Lane;
 use crate::{Effect, State, job};
 
+/// A floating reservation may find a spare with no event to tell of it, just by having moved on.
+const FLOATING_RETRY: Span = Span::minutes(1);
+
 /// Does what is due, and returns when the reservation next needs a look. One that this changes is looked at again.
 pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
     let (Some(entry), now) = (ledger.calendar.entry(id).cloned(), ledger.now) else { return Time::NEVER };
@@ -24,7 +27,8 @@ pub fn tend(ledger: &mut Ledger, id: ReservationId) -> Time {
         };
         replace::mend(ledger, id);
         let next = if let When::Floating { lead, end, .. } = reservation.when {
-            end - lead + Span::seconds(1)
+            let is_degraded = ledger.state.reservations[&id].degraded.is_some();
+            (end - lead + Span::seconds(1)).min(if is_degraded { now + FLOATING_RETRY } else { Time::NEVER })
         } else {
             window.start
         };

@@ -209,3 +209,14 @@ fn maintenance_does_not_win_another_reservations_licences() {
     let greedy = site.submit(job("ada").inside("m").time("10").shape(|shape| shape.licenses = both));
     assert_eq!(site.row(greedy).state, JobState::Pending);
 }
+
+#[test]
+fn a_floating_reservation_takes_a_spare_once_it_has_moved_past_what_held_it() {
+    let mut site = Site::with_nodes(2);
+    site.reserve("Res=fixed Users=ada StartTime=now+1day Duration=10 Nodes=n2");
+    site.reserve("Res=r Users=ada StartTime=now+1day Duration=10 NodeCnt=1 Flags=TIME_FLOAT");
+    site.set_node("n1", NodeTransition::Down).unwrap();
+    assert_eq!(site.nodes_of("r"), "n1");
+    site.wait("12");
+    assert_eq!(site.nodes_of("r"), "n2");
+}
