@@ -11,7 +11,6 @@ use berth_protocol::{
 use berth_raft_store::Store;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
-    net::TcpListener,
     runtime::{self, Runtime},
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
@@ -40,12 +39,13 @@ pub fn run(options: DaemonOptions) -> anyhow::Result<()> {
     // With a second thread, each of the many messages between Raft's tasks would wake it in vain.
     let raft = start_runtime("raft", 1)?;
     let network = start_runtime("network", (available_parallelism()?.get() - 1).clamp(1, MOST_NETWORK_THREADS))?;
+    // Apart, so that a rush of agents cannot fail a probe.
+    let probes = start_runtime("http", 1)?;
     let outcome = System::new().block_on(async {
         let threads = Threads { leader: Arbiter::new().handle(), chronicle: Arbiter::current() };
-        network.spawn(serve(options, threads, raft.handle().clone())).await?
+        network.spawn(serve(options, threads, raft.handle().clone(), probes.handle().clone())).await?
     });
-    network.shutdown_background();
-    raft.shutdown_background();
+    [probes, network, raft].into_iter().for_each(Runtime::shutdown_background);
     outcome
 }
 
@@ -53,14 +53,18 @@ fn start_runtime(name: &str, threads: usize) -> io::Result<Runtime> {
     runtime::Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build()
 }
 
-async fn serve(options: DaemonOptions, threads: Threads, raft_runtime: runtime::Handle) -> anyhow::Result<()> {
+async fn serve(
+    options: DaemonOptions,
+    threads: Threads,
+    raft_runtime: runtime::Handle,
+    http_runtime: runtime::Handle,
+) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let member = options.member()?;
     let tls = Tls::load(&options.tls_dir, Role::Controller)?;
     let conf = ConfFile::open(options.conf, &options.data_dir)?;
     // First, so that members who start together and call for votes at once are kept waiting and not turned away.
-    let socket =
-        TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
+    let socket = listener::bind(options.listen).await?;
     let (store, log, machine) =
         Store::open(&options.data_dir).with_context(|| format!("cannot open {}", options.data_dir.display()))?;
 
@@ -68,7 +72,7 @@ async fn serve(options: DaemonOptions, threads: Threads, raft_runtime: runtime::
     let starting = Replica::start(member, network, conf, store, log, machine, options.snapshot_interval);
     let replica = Arc::new(raft_runtime.spawn(starting).await??);
     if let Some(address) = options.http_listen {
-        http::serve(address, replica.clone())?;
+        http_runtime.spawn(http::start(address, replica.clone())).await??;
     }
     tracing::info!(name = replica.member.name, raft_id = %replica.id(), listen = %options.listen, "started");
 

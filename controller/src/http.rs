@@ -1,40 +1,66 @@
 //! `/metrics`, `/livez` and `/readyz`. They need no authentication, so they show no user's data.
 
 use std::{
+    collections::VecDeque,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering},
-    thread,
+    time::Duration,
 };
 
-use anyhow::anyhow;
-use tiny_http::{Header, Response, Server};
-use tokio::runtime;
+use hyper::{Response, header::CONTENT_TYPE, http, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinHandle,
+    time::timeout,
+};
 
-use crate::{members::CAUGHT_UP_ENTRIES, metrics, replica::Replica};
+use crate::{listener, members::CAUGHT_UP_ENTRIES, metrics, replica::Replica};
 
-/// More than one, so that a slow scrape cannot fail a probe.
-const THREADS: usize = 3;
+/// One more ends the oldest, so that strangers who connect and say nothing cannot fail a probe.
+const MAX_CONNECTIONS: usize = 256;
+/// A connection carries one request, and has this long for it and its response.
+const DEADLINE: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 16 << 10;
 const PLAIN: &str = "text/plain; charset=utf-8";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn serve(address: SocketAddr, replica: Arc<Replica>) -> anyhow::Result<()> {
-    let server = Arc::new(Server::http(address).map_err(|error| anyhow!("cannot listen on {address}: {error}"))?);
-    for _ in 0..THREADS {
-        let (server, replica, runtime) = (server.clone(), replica.clone(), runtime::Handle::current());
-        thread::Builder::new().name("http".into()).spawn(move || {
-            for request in server.incoming_requests() {
-                let (status, kind, body) = match request.url().split('?').next() {
-                    Some("/metrics") => (200, PROMETHEUS, runtime.block_on(metrics::render(&replica))),
-                    Some("/livez") => verdict(liveness(&replica)),
-                    Some("/readyz") => verdict(liveness(&replica).and_then(|()| readiness(&replica))),
-                    _ => (404, PLAIN, "there are /metrics, /livez and /readyz\n".into()),
-                };
-                let kind = Header::from_bytes("Content-Type", kind).expect("it is ASCII");
-                request.respond(Response::from_string(body).with_status_code(status).with_header(kind)).ok();
-            }
-        })?;
-    }
+/// Serves on the runtime that runs this.
+pub async fn start(address: SocketAddr, replica: Arc<Replica>) -> anyhow::Result<()> {
+    let socket = listener::bind(address).await?;
+    tokio::spawn(serve(socket, replica));
     Ok(())
+}
+
+async fn serve(socket: TcpListener, replica: Arc<Replica>) {
+    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let (stream, _) = listener::accept(&socket).await;
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+        }
+        connections.push_back(tokio::spawn(timeout(DEADLINE, converse(stream, replica.clone()))));
+    }
+}
+
+async fn converse(stream: TcpStream, replica: Arc<Replica>) -> hyper::Result<()> {
+    let service = service_fn(|request| respond(request.uri().clone(), replica.clone()));
+    let mut settings = http1::Builder::new();
+    settings.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES);
+    settings.serve_connection(TokioIo::new(stream), service).await
+}
+
+async fn respond(uri: http::Uri, replica: Arc<Replica>) -> http::Result<Response<String>> {
+    let (status, kind, body) = match uri.path() {
+        "/metrics" => (200, PROMETHEUS, metrics::render(&replica).await),
+        "/livez" => verdict(liveness(&replica)),
+        "/readyz" => verdict(liveness(&replica).and_then(|()| readiness(&replica))),
+        _ => (404, PLAIN, "there are /metrics, /livez and /readyz\n".into()),
+    };
+    Response::builder().status(status).header(CONTENT_TYPE, kind).body(body)
 }
 
 fn verdict(check: Result<(), &str>) -> (u16, &'static str, String) {

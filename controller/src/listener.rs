@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use berth_protocol::{
     frame::FrameError,
     tls::{Connection, Role},
@@ -39,20 +40,29 @@ pub async fn serve(socket: TcpListener, replica: Arc<Replica>, raft_runtime: run
     let door = Arc::new(Door { replica, raft_runtime, agents, last_complaint: None.into() });
     let mut handshakes = VecDeque::<(oneshot::Sender<()>, Instant)>::new();
     loop {
+        let (stream, from) = accept(&socket).await;
+        if handshakes.len() == MAX_HANDSHAKES {
+            handshakes.retain(|(handshake, _)| !handshake.is_closed());
+        }
+        if handshakes.len() == MAX_HANDSHAKES
+            && let Some((mut oldest, began)) = handshakes.pop_front()
+        {
+            tokio::time::timeout(HANDSHAKE_GRACE.saturating_sub(began.elapsed()), oldest.closed()).await.ok();
+        }
+        let (handshake, displaced) = oneshot::channel();
+        handshakes.push_back((handshake, Instant::now()));
+        tokio::spawn(door.clone().admit(stream, from, displaced));
+    }
+}
+
+pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+pub async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
         match socket.accept().await {
-            Ok((stream, from)) => {
-                if handshakes.len() == MAX_HANDSHAKES {
-                    handshakes.retain(|(handshake, _)| !handshake.is_closed());
-                }
-                if handshakes.len() == MAX_HANDSHAKES
-                    && let Some((mut oldest, began)) = handshakes.pop_front()
-                {
-                    tokio::time::timeout(HANDSHAKE_GRACE.saturating_sub(began.elapsed()), oldest.closed()).await.ok();
-                }
-                let (handshake, displaced) = oneshot::channel();
-                handshakes.push_back((handshake, Instant::now()));
-                tokio::spawn(door.clone().admit(stream, from, displaced));
-            }
+            Ok(accepted) => return accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;

@@ -58,10 +58,14 @@ impl Cluster {
         self.layout(daemon)["address"].as_str().unwrap().into()
     }
 
+    pub fn http_address(&self, controller: &str) -> String {
+        self.layout(controller)["kind"]["controller"]["http"].as_str().unwrap().into()
+    }
+
     /// A controller's status code and body for an HTTP path. The code is 0 if it is not listening.
     pub fn get(&self, controller: &str, path: &str) -> (u16, String) {
-        let address = self.layout(controller)["kind"]["controller"]["http"].as_str().unwrap().to_owned();
-        let Ok(mut stream) = TcpStream::connect(address) else { return (0, String::new()) };
+        let Ok(mut stream) = TcpStream::connect(self.http_address(controller)) else { return (0, String::new()) };
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         let mut response = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();

@@ -1,9 +1,11 @@
 //! Traces, logs and metrics.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 use tiny_http::{Response, Server};
@@ -169,4 +171,23 @@ fn metrics_follow_the_cluster_and_name_no_user() {
     assert_eq!(counted(), 1.0);
     assert!(!cluster.get(&cluster.leader(), "/metrics").1.contains("private"));
     assert_eq!(cluster.metric(&cluster.follower(), "berth_raft_has_leader"), Some(1.0));
+}
+
+#[test]
+fn unfinished_and_endless_requests_fail_no_probe_and_are_dropped() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let send = |request: &str| {
+        let mut stream = TcpStream::connect(cluster.http_address("ctl1")).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let _ = stream.write_all(request.as_bytes());
+        stream
+    };
+    let endless = format!("GET /{}", "x".repeat(100_000));
+    let requests = ["POST /livez HTTP/1.1\r\nContent-Length: 99999\r\n\r\n", "GET /liv", &endless];
+    let strangers: Vec<TcpStream> = requests.into_iter().cycle().take(12).map(send).collect();
+    assert_eq!(cluster.get("ctl1", "/livez"), (200, "ok\n".into()));
+    for mut stranger in strangers {
+        let end = stranger.read_to_end(&mut Vec::new());
+        assert!(!end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "it was left open");
+    }
 }
