@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use berth_model::{Answer, Command, Query, Refusal, Reply, RequestId, TraceContext};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Admin, ClusterStatus};
+
+pub const MAX_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -14,8 +16,14 @@ pub struct Call {
     pub id: RequestId,
     pub trace: Option<TraceContext>,
     /// How long the caller waits for the response to begin. When it is up, the agent sends [`Call::gave_up`].
+    #[serde(deserialize_with = "bounded_patience")]
     pub patience: Duration,
     pub ask: Ask,
+}
+
+/// Any user can send a call, and daemons add its patience to an instant.
+fn bounded_patience<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
+    Ok(Duration::deserialize(source)?.min(MAX_PATIENCE))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,14 +13,13 @@ use berth_model::{Answer, Command, Query, Refusal, RefusalCode, Reply, RequestId
 use uuid::Uuid;
 
 use crate::{
-    Admin, Ask, Call, ClusterStatus, Response,
+    Admin, Ask, Call, ClusterStatus, MAX_PATIENCE, Response,
     frame::{FrameError, MAX_REQUEST_BYTES, blocking},
     local::{self, LocalRequest},
     trace,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// Lets the agent's own refusal, which knows the cause, arrive before the client gives up.
 const AGENT_GRACE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -44,9 +43,9 @@ impl Client {
         if let Some(text) = env::var("BERTH_TIMEOUT").ok().filter(|text| !text.is_empty()) {
             client.timeout = (text.trim().parse().ok())
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-                .filter(|timeout| !timeout.is_zero() && *timeout <= MAX_TIMEOUT)
+                .filter(|timeout| !timeout.is_zero() && *timeout <= MAX_PATIENCE)
                 .ok_or_else(|| {
-                    let most = MAX_TIMEOUT.as_secs();
+                    let most = MAX_PATIENCE.as_secs();
                     RefusalCode::InvalidArgument
                         .because(format!("BERTH_TIMEOUT is {text:?}; give a number of seconds above 0, up to {most}"))
                 })?;

@@ -92,6 +92,12 @@ fn a_frame_that_is_cut_short_anywhere_is_an_error() {
 }
 
 #[test]
+fn a_calls_patience_is_bounded_as_it_is_decoded() {
+    let endless = Call { patience: Duration::MAX, ..*sample_call() };
+    assert_eq!(codec::decode::<Call>(&codec::encode(&endless)).unwrap().patience, Duration::from_secs(600));
+}
+
+#[test]
 fn an_oversized_frame_is_refused_by_its_prefix_alone() {
     let prefix = (frame::MAX_REQUEST_BYTES as u32 + 1).to_be_bytes();
     assert!(matches!(receive::<LocalRequest>(&prefix), Err(FrameError::TooLarge(frame::MAX_REQUEST_BYTES))));
