@@ -1,8 +1,10 @@
 //! What a submission asks for.
 
+use std::cell::Cell;
+
 use bitflags::bitflags;
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use thin_vec::ThinVec;
 
 use crate::{GpuGroup, JobRef, License, Span, TaskSet, Time, TimeSpec};
@@ -111,9 +113,9 @@ pub enum GpusPer {
 pub enum Constraint {
     Feature(String),
     /// `a&b`
-    All(Vec<Constraint>),
+    All(#[serde(deserialize_with = "bounded_parts")] Vec<Constraint>),
     /// `a|b`
-    Any(Vec<Constraint>),
+    Any(#[serde(deserialize_with = "bounded_parts")] Vec<Constraint>),
 }
 
 /// `--signal`.
@@ -202,7 +204,38 @@ impl Payload {
     }
 }
 
+/// Any user can send a constraint, so it is held to the limits of its text form before it can exhaust the stack.
+fn bounded_parts<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Constraint>, D::Error> {
+    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+    let depth = DEPTH.get();
+    if depth == Constraint::MAX_DEPTH {
+        return Err(D::Error::custom(format_args!("a constraint has more than {depth} levels")));
+    }
+    DEPTH.set(depth + 1);
+    let parts = Vec::<Constraint>::deserialize(source);
+    DEPTH.set(depth);
+    let parts = parts?;
+    let bytes: usize = parts.iter().flat_map(Constraint::features).map(|name| name.len() + 1).sum();
+    if parts.len() < 2 || bytes - 1 > Constraint::MAX_BYTES {
+        return Err(D::Error::custom("a constraint is too long, or has an operator without two operands"));
+    }
+    Ok(parts)
+}
+
 impl Constraint {
+    pub const MAX_BYTES: usize = 4096;
+    pub const MAX_DEPTH: usize = 16;
+
+    /// How many operators lie above its deepest feature.
+    pub fn depth(&self) -> usize {
+        match self {
+            Constraint::Feature(_) => 0,
+            Constraint::All(parts) | Constraint::Any(parts) => {
+                1 + parts.iter().map(Constraint::depth).max().unwrap_or(0)
+            }
+        }
+    }
+
     pub fn is_met_by(&self, features: &[String]) -> bool {
         match self {
             Constraint::Feature(name) => features.contains(name),

@@ -8,9 +8,8 @@ use itertools::Itertools;
 use super::{TextError, TextResult};
 use crate::Constraint;
 
-/// These bound the recursion here and in whatever decodes or walks the result.
-const MAX_BYTES: usize = 4096;
-const MAX_DEPTH: usize = 16;
+const MAX_BYTES: usize = Constraint::MAX_BYTES;
+const MAX_DEPTH: usize = Constraint::MAX_DEPTH;
 
 /// As in Slurm, `&` and `|` have one rank and apply from left to right, and a comma means `&`.
 impl FromStr for Constraint {
@@ -25,7 +24,7 @@ impl FromStr for Constraint {
         }
         let mut rest = text;
         let constraint = (text.len() <= MAX_BYTES).then(|| expression(&mut rest, MAX_DEPTH)).flatten();
-        constraint.filter(|_| rest.is_empty()).ok_or_else(|| {
+        constraint.filter(|whole| rest.is_empty() && whole.depth() <= MAX_DEPTH).ok_or_else(|| {
             let form = format!("a constraint such as a&(b|c), of up to {MAX_BYTES} bytes and {MAX_DEPTH} levels");
             TextError::expected(text, &form)
         })

@@ -230,3 +230,18 @@ fn bad_reservation_words_are_named() {
         assert_eq!(reservation::parse_line(line, NOW, &stockholm()).unwrap_err().headline, headline);
     }
 }
+
+#[test]
+fn a_constraint_has_the_same_limits_encoded_as_in_text() {
+    use crate::codec::{decode, encode};
+    let (deepest, longest) = (format!("a{}", "&b|c".repeat(8)), format!("ab{}", "|c".repeat(2047)));
+    for text in [&deepest, &longest] {
+        let fits: Constraint = text.parse().unwrap();
+        assert_eq!(decode::<Constraint>(&encode(&fits)).unwrap(), fits);
+        let beyond = Constraint::All(vec![fits, Constraint::Feature("d".into())]);
+        assert!(decode::<Constraint>(&encode(&beyond)).is_err());
+    }
+    assert!(format!("(a{0}){0}", "&b|c".repeat(5)).parse::<Constraint>().is_err());
+    let bottomless = [1, 2].repeat(1_000_000);
+    assert!(decode::<Constraint>(&bottomless).unwrap_err().to_string().contains("more than 16 levels"));
+}
