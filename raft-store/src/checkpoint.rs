@@ -72,6 +72,11 @@ impl Checkpoint {
         State::meta_in(&self.0.path)
     }
 
+    /// Reads all of it. The stream's checksums only show that the files arrive as they were found.
+    pub fn checked(self) -> Result<Checkpoint> {
+        State::check_sums_in(&self.0.path).map(|()| self)
+    }
+
     pub(crate) fn open(self) -> Result<State> {
         let state = State::open(self.0, false)?;
         state.read().verify()?;
@@ -170,13 +175,16 @@ impl CheckpointWriter {
         }
     }
 
-    /// The result goes to `Raft::install_full_snapshot`.
+    /// Reads all that came. The result goes to `Raft::install_full_snapshot`.
     pub fn finish(self) -> Result<Checkpoint> {
         if self.progress != Progress::Ended {
             return Err(CUT_SHORT);
         }
         File::open(&self.dir.path)?.sync_all()?;
-        Ok(Checkpoint(self.dir))
+        Checkpoint(self.dir).checked().map_err(|error| match error {
+            StoreError::Damaged(_) => StoreError::BadStream("a file was corrupt on the controller that it came from"),
+            other => other,
+        })
     }
 
     fn take(&mut self, kind: u8, body: &[u8]) -> Result<()> {

@@ -76,6 +76,24 @@ impl State {
         read_meta(&DB::open_for_read_only(&tuning::state(), path, false)?.snapshot())
     }
 
+    /// Has RocksDB compare the checksum of each block of a checkpoint. It is opened with a cache of its own, because the
+    /// shared one may hold a sound copy of a block that has since gone bad on the disk.
+    pub fn check_sums_in(path: &Path) -> Result<()> {
+        let names = Family::ALL.map(Family::name);
+        let db = DB::open_cf_for_read_only(&tuning::state(), path, names, false)?;
+        for name in names {
+            let mut options = ReadOptions::default();
+            options.fill_cache(false);
+            let mut cursor = db.raw_iterator_cf_opt(db.cf_handle(name).expect("all families were opened"), options);
+            cursor.seek_to_first();
+            while cursor.valid() {
+                cursor.next();
+            }
+            cursor.status()?;
+        }
+        Ok(())
+    }
+
     pub fn family(&self, family: Family) -> &ColumnFamily {
         self.db.cf_handle(family.name()).expect("all families were opened")
     }

@@ -70,3 +70,15 @@ fn a_damaged_or_short_backup_is_refused() {
     }
     cluster.ok("berth restore --name ctl1 --data-dir new copy");
 }
+
+#[test]
+fn a_controller_with_a_corrupt_file_makes_no_backup() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    cluster.ok("{ echo '#!/bin/sh'; head -c 300000 /dev/urandom | base64; } > large");
+    cluster.submit("--hold large");
+    cluster.ok("berth backup copy && cp copy sound");
+    let largest = "$(ls -S \"$CLUSTER\"/data/ctl1/state-*/*.sst | head -n 1)";
+    cluster.ok(&format!("printf '*****' | dd of={largest} bs=1 seek=100000 conv=notrunc"));
+    assert_mentions(&cluster.fails("berth backup copy"), &["ctl1 cannot back up", "damaged"]);
+    cluster.ok("cmp copy sound");
+}

@@ -1,15 +1,24 @@
 //! Serves the calls that concern the controllers themselves.
 
+use std::time::Duration;
+
 use berth_model::{Refusal, RefusalCode, Reply, Request, RequestId};
 use berth_protocol::{Admin, ClusterStatus, Response};
 use berth_raft_store::StoreError;
-use tokio::{task::block_in_place, time::sleep};
+use bytes::Bytes;
+use tokio::{
+    task::{block_in_place, spawn_blocking},
+    time::{sleep, timeout},
+};
 
 use super::{
     call::{Exchange, Halt},
     quota::Allowance,
 };
 use crate::{members, tenure::RETRY_PAUSE};
+
+/// Checking a long history can take more than a command's patience, so it gets an empty part this often.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 /// The agent sends a call again only when the tenure's end closes its connection, which also cancels this. But a read
 /// barrier or a hand-over can fail in a tenure that goes on.
@@ -91,10 +100,19 @@ impl Exchange {
     }
 
     async fn back_up(&self, allowance: &Allowance<'_>) -> Result<(), Halt> {
-        let failed =
-            |error: StoreError| -> Refusal { RefusalCode::Internal.because(format!("cannot back up: {error}")) };
+        let failed = |error: StoreError| -> Refusal {
+            tracing::error!("cannot back up: {error}");
+            RefusalCode::Internal.because(format!("{} cannot back up: {error}", self.replica.member.name))
+        };
         let _turn = allowance.turn_to_answer().await;
-        let mut chunks = block_in_place(|| self.replica.store.checkpoint()?.into_chunks()).map_err(failed)?;
+        let store = self.replica.store.clone();
+        let mut checking = spawn_blocking(move || store.checkpoint()?.checked()?.into_chunks());
+        let mut chunks = loop {
+            match timeout(SIGN_OF_LIFE, &mut checking).await {
+                Ok(checked) => break checked.map_err(|_| Halt::Deposed)?.map_err(failed)?,
+                Err(_) => self.responder.send(Response::Data(Bytes::new())).await?,
+            }
+        };
         while let Some(chunk) = block_in_place(|| chunks.next()) {
             self.responder.send(Response::Data(chunk.map_err(failed)?)).await?;
         }

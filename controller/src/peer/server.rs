@@ -70,7 +70,8 @@ async fn answer_raft(
         })?,
         RaftRequest::InstallSnapshot(vote, meta) => {
             let writer = snapshot.take().context("no snapshot came over this connection")?;
-            let snapshot = block_in_place(|| writer.finish())?;
+            let snapshot = block_in_place(|| writer.finish())
+                .inspect_err(|error| tracing::warn!("cannot receive a snapshot: {error}"))?;
             tracing::info!(index = meta.last_log_id.map(|id| id.index), "installing a snapshot from the leader");
             PeerResponse::SnapshotInstalled(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await?)
         }

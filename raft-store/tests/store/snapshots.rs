@@ -1,5 +1,7 @@
 //! Snapshots between members, and backups.
 
+use std::{fs::File, os::unix::fs::FileExt};
+
 use berth_model::{Archive, Counters, Event, Hold, Job, JobId, Lineage, Payload, Record};
 use berth_raft_store::*;
 use bytes::Bytes;
@@ -70,6 +72,21 @@ async fn a_damaged_stream_is_refused_and_leaves_nothing_behind() {
     assert!(refusal(&|chunks| chunks.swap(data, data + 1)).contains("checksum"));
     assert!(refusal(&|chunks| drop(chunks.pop())).contains("ends too early"));
     assert_eq!(state_dirs(follower.dir.path()).len(), 1);
+}
+
+#[tokio::test]
+async fn a_block_that_went_bad_on_the_disk_fails_a_backup_a_restore_and_a_transfer() {
+    let mut leader = leader().await;
+    leader.compact_log().await;
+    assert!(leader.store.payload(JobId(2)).unwrap().is_some(), "a sound copy is in the cache");
+    let files = listing(&state_dirs(leader.dir.path())[0]);
+    let (payloads, size) = files.into_iter().max_by_key(|(_, size)| *size).unwrap();
+    File::options().write(true).open(payloads).unwrap().write_all_at(b"decay", size / 2).unwrap();
+
+    assert!(matches!(leader.store.checkpoint().unwrap().checked(), Err(StoreError::Damaged(_))));
+    let (unchecked, dir) = (chunks(leader.store.checkpoint().unwrap()), TempDir::new().unwrap());
+    assert!(matches!(receive(&Replica::empty().await, &unchecked), Err(StoreError::BadStream(_))));
+    assert!(matches!(restore(dir.path(), &unchecked.concat()[..], member("a"), at(0)), Err(StoreError::BadStream(_))));
 }
 
 #[tokio::test]
