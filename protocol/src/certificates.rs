@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::tls::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, Role};
 
-const AUTHORITY_KEY_FILE: &str = "ca.key";
+pub const AUTHORITY_KEY_FILE: &str = "ca.key";
 const AUTHORITY_LIFETIME: Span = Span::days(20 * 365);
 const ROLE_LIFETIME: Span = Span::days(5 * 365);
 /// A host whose clock is behind accepts a new certificate all the same.

@@ -12,9 +12,9 @@ use anyhow::{Context, anyhow, ensure};
 use berth_model::Time;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    client::{Resumption, verify_server_name},
+    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 use tokio::{
@@ -80,6 +80,8 @@ pub struct Tls {
 
 struct Loaded {
     files: Files,
+    /// `credentials` are from earlier files. These are tried again, as a certificate may have yet to become valid.
+    refused: bool,
     credentials: Credentials,
 }
 
@@ -102,7 +104,7 @@ impl Tls {
         let files = Files::read(directory)?;
         let credentials =
             files.parse(role).with_context(|| format!("cannot use the certificates in {}", directory.display()))?;
-        let loaded = Arc::new(Mutex::new(Loaded { files, credentials }));
+        let loaded = Arc::new(Mutex::new(Loaded { files, refused: false, credentials }));
         Ok(Tls { directory: Arc::new(directory.into()), role, loaded })
     }
 
@@ -152,13 +154,16 @@ impl Tls {
         let files = Files::read(&self.directory);
         let mut loaded = self.loaded.lock().expect("a panic ends the process");
         match files {
-            Ok(files) if files == loaded.files => {}
+            Ok(files) if files == loaded.files && !loaded.refused => {}
             Ok(files) => {
-                match files.parse(self.role) {
+                let parsed = files.parse(self.role);
+                loaded.refused = parsed.is_err();
+                match parsed {
                     Ok(credentials) => {
                         tracing::info!(expires = %credentials.expiry.timestamp(), "loaded new certificates");
                         loaded.credentials = credentials;
                     }
+                    Err(_) if files == loaded.files => {}
                     Err(error) => tracing::warn!("keeping the old certificates: {error:#}"),
                 }
                 loaded.files = files;
@@ -213,12 +218,23 @@ impl Files {
         let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
         let (roots, provider) = (Arc::new(roots), Arc::new(provider));
 
+        // Open connections would hide a certificate that others refuse, until a failover needs new ones.
+        let of_clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?;
+        let of_servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?;
+        let (own, intermediates, now) = (&chain[0], &chain[1..], UnixTime::now());
+        (of_clients.verify_client_cert(own, intermediates, now))
+            .and_then(|_| of_servers.verify_server_cert(own, intermediates, &role.server_name(), &[], now))
+            .with_context(|| {
+                format!(
+                    "{CERTIFICATE_FILE} must be from an authority in {AUTHORITY_FILE}, valid now, and for both \
+                     clients and servers"
+                )
+            })?;
+
         // A resumed session would outlive the certificate that it was made with.
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(
-                WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?,
-            )
+            .with_client_cert_verifier(of_clients)
             .with_single_cert(chain.clone(), key.clone_key())
             .with_context(|| format!("{KEY_FILE} does not go with {CERTIFICATE_FILE}"))?;
         server.send_tls13_tickets = 0;

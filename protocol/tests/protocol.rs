@@ -20,6 +20,7 @@ use berth_protocol::{
     trace,
 };
 use proptest::prelude::*;
+use rcgen::{CertificateParams, Issuer, KeyPair};
 use tempfile::{TempDir, tempdir};
 use tokio::net::TcpListener;
 
@@ -228,6 +229,32 @@ async fn a_half_finished_rotation_leaves_the_old_certificate_in_use() {
     fs::copy(other.path().join("controller/tls.key"), ours.path().join("controller/tls.key")).unwrap();
     assert_eq!(handshake(&agent, Role::Controller, &controller).await, Some(Role::Agent));
     assert_eq!((controller.expiry() - now() + Span::hours(1)).as_seconds() / 86_400, 5 * 365);
+}
+
+#[tokio::test]
+async fn a_pair_that_others_would_refuse_is_not_taken_up() {
+    let (ours, other) = (authority(), authority());
+    let (controller, agent) = (tls(ours.path(), Role::Controller), tls(ours.path(), Role::Agent));
+    let read = |authority: &TempDir, name| fs::read_to_string(authority.path().join(name)).unwrap();
+    let issuer = Issuer::from_ca_cert_pem(&read(&ours, "ca.crt"), KeyPair::from_pem(&read(&ours, "ca.key")).unwrap());
+    let made_with = |change: fn(&mut CertificateParams)| {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let mut params = CertificateParams::new(["controller.berth".into()]).unwrap();
+        change(&mut params);
+        (params.signed_by(&key, issuer.as_ref().unwrap()).unwrap().pem(), key.serialize_pem())
+    };
+    let directory = ours.path().join("controller");
+    for (certificate, key) in [
+        (read(&other, "controller/tls.crt"), read(&other, "controller/tls.key")),
+        made_with(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1)),
+        made_with(|params| params.not_before = rcgen::date_time_ymd(3001, 1, 1)),
+        made_with(|params| params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth]),
+    ] {
+        fs::write(directory.join("tls.crt"), certificate).and(fs::write(directory.join("tls.key"), key)).unwrap();
+        assert_eq!(handshake(&agent, Role::Controller, &controller).await, Some(Role::Agent));
+        let error = Tls::load(&directory, Role::Controller).err().unwrap();
+        assert!(format!("{error:#}").contains("must be from an authority in ca.crt"), "{error:#}");
+    }
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Who may connect to a controller, and rotation while it runs.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
@@ -10,7 +9,7 @@ use berth_protocol::frame::FrameError;
 use berth_protocol::tls::{Role, Tls};
 
 use crate::controllers::THREE;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::{Cluster, assert_mentions, wait_until};
 
 /// The request with which one controller asks another for its name and Raft id.
 const INTRODUCE: &[u8] = &[1];
@@ -33,7 +32,7 @@ fn only_this_clusters_controller_certificate_can_speak_raft() {
 
     // The stranger trusts us, so the refusal is the controller's.
     certificates::issue(&theirs).unwrap();
-    fs::copy(ours.join("ca.crt"), theirs.join("controller/ca.crt")).unwrap();
+    cluster.ok("cat \"$CLUSTER\"/tls/ca.crt >> theirs/controller/ca.crt");
     assert!(ask_for_introduction(&cluster, &theirs, Role::Controller).is_err());
 
     let (mut plain, mut answer) = (TcpStream::connect(cluster.address("ctl1")).unwrap(), Vec::new());
@@ -64,6 +63,16 @@ fn the_authority_is_replaced_without_a_restart() {
         cluster.submit("--wait --wrap true");
     }
     assert!(expiry() > first_expiry);
-    fs::copy(cluster.path("new/ca.crt"), old.join("controller/ca.crt")).unwrap();
+    cluster.ok("cat new/ca.crt >> old/controller/ca.crt");
     assert!(ask_for_introduction(&cluster, &old, Role::Controller).is_err());
+}
+
+#[test]
+fn renewing_finds_the_authority_and_never_makes_one() {
+    let shell = Cluster::unstarted();
+    shell.ok("berth init site && cp -r site first && berth init site/tls --renew");
+    shell.ok("cmp first/tls/ca.crt site/tls/agent/ca.crt && ! cmp first/tls/agent/tls.crt site/tls/agent/tls.crt");
+    assert_mentions(&shell.fails("berth init site/tls"), &["already has certificates"]);
+    assert_mentions(&shell.fails("berth init site/tls/agent --renew"), &["the directory that has ca.key"]);
+    assert_eq!(shell.ok("ls site/tls"), "agent\nca.crt\nca.key\ncontroller");
 }
