@@ -72,3 +72,10 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
           description: Renew the controllers' and the agents' certificates. They take up new files without a restart.
+      - alert: BerthDiskFilling
+        expr: berth_disk_free_bytes < 2 * berth_disk_floor_bytes
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
+          description: Free space or enlarge the disk. A leader refuses new jobs below its floor, and stops on a full disk.

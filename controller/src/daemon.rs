@@ -19,6 +19,7 @@ use tokio::{
 
 use crate::{
     conf::ConfFile,
+    disk::Disk,
     http, join, listener,
     options::DaemonOptions,
     peer::Network,
@@ -68,8 +69,9 @@ async fn serve(
     let (store, log, machine) =
         Store::open(&options.data_dir).with_context(|| format!("cannot open {}", options.data_dir.display()))?;
 
-    let network = Network::new(tls, options.peers, store.clone());
-    let starting = Replica::start(member, network, conf, store, log, machine, options.snapshot_interval);
+    let network = Network::new(tls, options.peers, store);
+    let disk = Disk::new(options.data_dir, options.min_free_mb)?;
+    let starting = Replica::start(member, network, conf, disk, log, machine, options.snapshot_interval);
     let replica = Arc::new(raft_runtime.spawn(starting).await??);
     if let Some(address) = options.http_listen {
         http_runtime.spawn(http::start(address, replica.clone())).await??;

@@ -10,6 +10,7 @@ mod chronicle;
 mod clocks;
 mod conf;
 mod daemon;
+mod disk;
 mod http;
 mod join;
 mod leader;

@@ -127,6 +127,10 @@ pub async fn render(replica: &Replica) -> String {
     page.gauge("raft_voters", "Members with a vote", view.membership_config.voter_ids().count() as u64);
     let expiry = replica.network.tls.expiry().unix() as u64;
     page.gauge("certificate_expiry_timestamp_seconds", "When its certificate or its authority expires", expiry);
+    if let Some(free) = replica.disk.free() {
+        page.gauge("disk_free_bytes", "Free space on its data directory's disk", free);
+    }
+    page.gauge("disk_floor_bytes", "With less free space than this, it refuses new jobs", replica.disk.floor);
 
     if let Some(tenure) = tenure {
         let members = members::list(&view);

@@ -53,6 +53,9 @@ pub struct DaemonOptions {
     #[arg(long, env = "BERTH_SNAPSHOT_INTERVAL", value_name = "ENTRIES", default_value_t = 5000)]
     #[arg(value_parser = clap::value_parser!(u64).range(10..=10_000_000))]
     pub snapshot_interval: u64,
+    /// Refuse new jobs while less is free on the data directory's disk [default: 1024, or a tenth of a smaller disk]
+    #[arg(long, env = "BERTH_MIN_FREE_MB", value_name = "MB")]
+    pub min_free_mb: Option<u32>,
     #[arg(long, env = "BERTH_LOG_FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
 }

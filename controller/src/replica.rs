@@ -14,7 +14,15 @@ use openraft::{
 };
 use tokio::sync::{Mutex, watch};
 
-use crate::{agents::Quotas, conf::ConfFile, members, metrics::Metrics, peer::Network, tenure::Tenure};
+use crate::{
+    agents::Quotas,
+    conf::ConfFile,
+    disk::{self, Disk},
+    members,
+    metrics::Metrics,
+    peer::Network,
+    tenure::Tenure,
+};
 
 const HEARTBEAT_MILLIS: u64 = 75;
 /// Also the leader's lease. A follower campaigns when the lease and then an election timeout have passed in silence.
@@ -36,6 +44,7 @@ pub struct Replica {
     pub store: Store,
     pub network: Network,
     pub conf: ConfFile,
+    pub disk: Disk,
     pub metrics: Metrics,
     pub quotas: Quotas,
     /// Present while this member leads and serves.
@@ -55,7 +64,7 @@ impl Replica {
         member: Member,
         network: Network,
         conf: ConfFile,
-        store: Store,
+        disk: Disk,
         log: LogStore,
         machine: StateMachine,
         snapshot_interval: u64,
@@ -74,13 +83,16 @@ impl Replica {
             max_in_snapshot_log_to_keep: snapshot_interval / 2,
             ..Config::default()
         };
+        let (store, surplus) = (machine.store().clone(), log.surplus());
         let raft = Raft::new(store.id(), Arc::new(config.validate()?), network.clone(), log, machine).await?;
+        tokio::spawn(disk::compact_by_bytes(raft.clone(), surplus));
         Ok(Replica {
             member,
             raft,
             store,
             network,
             conf,
+            disk,
             metrics: Metrics::default(),
             quotas: Quotas::default(),
             tenure: watch::Sender::new(None),

@@ -16,6 +16,7 @@ use openraft::{
 };
 use rocksdb::{DB, ReadOptions, WriteBatch};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::watch;
 
 use crate::{
     Entry, LogId, StoreError, TypeConfig, Vote,
@@ -36,10 +37,15 @@ const INDEX_LIMIT: u64 = 1 << 62;
 const TAIL_BYTES: usize = 1 << 20;
 /// One replication message carries this much, or a single larger entry.
 const MESSAGE_BYTES: usize = 1 << 20;
+/// Compaction by bytes leaves between one and two stretches of this size.
+const STRETCH_BYTES: usize = 32 << 20;
 
 pub struct LogStore {
     syncer: Syncer,
     reader: LogReader,
+    /// Where the last whole stretch ended, and how much was appended since.
+    stretch: (Option<u64>, usize),
+    surplus: watch::Sender<u64>,
 }
 
 #[derive(Clone)]
@@ -73,7 +79,29 @@ impl LogStore {
         let syncer = Syncer::start(db.clone(), &directory.join("log-synced"))?;
         let reader = LogReader(Arc::new(Shared { db, recent: Mutex::default(), _lock: directory }));
         reader.recent().vote = reader.get(VOTE)?;
-        Ok(LogStore { syncer, reader })
+        Ok(LogStore { syncer, reader, stretch: (None, 0), surplus: watch::Sender::new(0) })
+    }
+
+    /// Changes when the log has grown large, to the index up to which it should be compacted. Raft counts only entries,
+    /// and one may hold megabytes.
+    pub fn surplus(&self) -> watch::Receiver<u64> {
+        self.surplus.subscribe()
+    }
+
+    fn count_appended(&mut self, index: u64, size: usize) {
+        let (last_end, bytes) = &mut self.stretch;
+        *bytes += size;
+        if *bytes >= STRETCH_BYTES {
+            *bytes = 0;
+            if let Some(end) = last_end.replace(index) {
+                self.surplus.send_replace(end);
+            }
+        }
+    }
+
+    /// The next few entries, from this index on.
+    pub(crate) fn entries_from(&self, index: u64) -> Result<Vec<Entry>> {
+        self.reader.read(index..INDEX_LIMIT, MESSAGE_BYTES)
     }
 
     /// Makes an empty log continue after a restored snapshot.
@@ -134,6 +162,7 @@ impl RaftLogStorage<TypeConfig> for LogStore {
         for entry in entries {
             let bytes = codec::encode(&entry);
             batch.put(entry.log_id.index.to_be_bytes(), &bytes);
+            self.count_appended(entry.log_id.index, bytes.len());
             sized.push((entry, bytes.len()));
         }
         self.write(batch)?;

@@ -73,3 +73,24 @@ fn without_a_quorum_commands_fail_clearly_and_jobs_go_on() {
     cluster.restart();
     cluster.wait_for_job(&job, "%T", "COMPLETED");
 }
+
+#[test]
+fn a_log_of_few_but_large_entries_is_compacted() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    cluster.ok("{ echo '#!/bin/sh'; yes | head -c 4000000; } > large");
+    cluster.ok("for _ in $(seq 19); do scancel $(sbatch --parsable --hold large) || exit; done");
+    wait_until("the log is compacted", || cluster.metric("ctl1", "berth_raft_purged_index") > Some(0.0));
+}
+
+#[test]
+fn a_leader_short_of_disk_refuses_new_jobs_and_serves_the_rest() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let job = cluster.submit("--hold --wrap true");
+    cluster.stop("ctl1");
+    cluster.ok("BERTH_MIN_FREE_MB=4000000000 berth up \"$CLUSTER\"");
+    assert_mentions(&cluster.fails("sbatch --wrap true"), &["MB free", "no new jobs"]);
+    let bytes = |name| cluster.metric("ctl1", &format!("berth_disk_{name}_bytes")).unwrap();
+    assert!(0.0 < bytes("free") && bytes("free") < bytes("floor"));
+    cluster.ok(&format!("scontrol release {job}"));
+    cluster.wait_for_job(&job, "%T", "COMPLETED");
+}

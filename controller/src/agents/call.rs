@@ -73,6 +73,9 @@ impl Exchange {
 
     async fn respond(&self, call: Call) -> Result<(), Halt> {
         let allowance = self.replica.quotas.admit(&self.caller, self.bytes)?;
+        if matches!(call.ask, Ask::Command(Command::Submit(_))) {
+            self.replica.disk.admit_submission()?;
+        }
         match call.ask {
             Ask::Command(command) => self.write(call.id, call.trace, command).await,
             Ask::Query(query) => self.read(query, call.patience, &allowance).await,
