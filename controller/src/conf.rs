@@ -15,6 +15,8 @@ use berth_model::{ClusterConfig, Command, Identity, Refusal, RefusalCode, Reques
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+const LAST_START: &str = "conf-at-last-start";
+
 pub struct ConfFile {
     path: PathBuf,
     /// Holds the text that this member last started with.
@@ -35,7 +37,7 @@ impl ConfFile {
     pub fn open(path: PathBuf, data_dir: &Path) -> anyhow::Result<ConfFile> {
         let (at_start, text_at_start) = load(&path)?;
         at_start.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(ConfFile { path, last_start_path: data_dir.join("conf-at-last-start"), at_start, text_at_start })
+        Ok(ConfFile { path, last_start_path: data_dir.join(LAST_START), at_start, text_at_start })
     }
 
     pub fn read_again(&self) -> Result<Definition, Refusal> {
@@ -52,6 +54,11 @@ impl ConfFile {
     pub fn remember_start(&self) -> io::Result<()> {
         fs::write(&self.last_start_path, &self.text_at_start)
     }
+}
+
+/// Makes any file count as changed at the next start. A restored definition may be older than the file.
+pub fn offer_at_next_start(data_dir: &Path) -> io::Result<()> {
+    fs::write(data_dir.join(LAST_START), "")
 }
 
 impl Definition {

@@ -62,8 +62,8 @@ pub struct DaemonOptions {
 
 #[derive(clap::Args)]
 pub struct RestoreOptions {
-    /// What `berth backup` wrote, or - for standard input
-    pub file: PathBuf,
+    /// What `berth backup` wrote, - for standard input, or the data directory of a stopped controller
+    pub source: PathBuf,
     /// The name of the member that will run on the directory
     #[arg(long, env = "BERTH_NAME", value_parser = parse_name)]
     pub name: String,

@@ -69,6 +69,8 @@ pub enum Hold {
     ReservationDeleted(String),
     /// It used up its automatic requeues.
     TooManyRequeues,
+    /// It came back from a backup, and may have run since.
+    Restored,
 }
 
 /// One attempt's allocation and progress.

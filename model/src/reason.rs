@@ -16,6 +16,7 @@ pub enum Reason {
     JobHeldUser,
     JobHeldAdmin,
     JobHoldMaxRequeue,
+    JobHeldRestore,
     JobArrayTaskLimit,
     Reservation,
     ReservationDeleted,

@@ -26,6 +26,8 @@ pub enum StoreError {
     BadStream(&'static str),
     #[error("{0} already holds a controller's data; move it aside, or restore into an empty directory")]
     Occupied(PathBuf),
+    #[error("{0} is no controller's data directory; name one, or a backup")]
+    NoData(PathBuf),
     #[error("another controller is using {0}")]
     InUse(PathBuf),
     #[error("{0}")]

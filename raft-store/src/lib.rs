@@ -32,7 +32,7 @@ pub use directory::FORMAT_VERSION;
 pub use error::StoreError;
 pub use log::{LogReader, LogStore};
 pub use machine::StateMachine;
-pub use restore::{Restored, restore};
+pub use restore::{Restored, restore, salvage};
 pub use state::events;
 pub use store::{LogKept, StateHash, Store};
 pub use types::*;

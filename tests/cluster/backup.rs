@@ -14,7 +14,9 @@ fn a_backup_brings_back_a_cluster_that_lost_all_its_disks() {
     let finished = cluster.submit("--wait --wrap true");
     let pending = cluster.submit("-t 1 --begin now+1hour --wrap 'echo kept'");
     cluster.ok("scontrol create reservation Name=kept Users=root StartTime=now+1day Duration=60 NodeCnt=1");
+    let held = cluster.submit("--hold --wrap true");
     cluster.ok("berth backup copy");
+    cluster.ok("echo PartitionName=later Nodes=ALL >> \"$CLUSTER\"/slurm.conf && scontrol reconfigure");
     assert_eq!(fs::metadata(cluster.path("copy")).unwrap().permissions().mode() & 0o777, 0o600);
     let (forgotten, before) = (cluster.submit("--hold --wrap true"), cluster.status());
 
@@ -34,13 +36,26 @@ fn a_backup_brings_back_a_cluster_that_lost_all_its_disks() {
 
     let after = cluster.status();
     assert!(after.cluster_id == before.cluster_id && after.epoch > before.epoch);
-    assert_eq!(cluster.ok("squeue -h -o '%i %r'"), format!("{pending} JobHeldAdmin"));
+    assert_eq!(cluster.ok("squeue -h -S i -o '%i %r'"), format!("{pending} JobHeldRestore\n{held} JobHeldUser"));
+    cluster.wait_for_text("sinfo -h -o %R", "later");
     assert_eq!(cluster.job(&finished, "%T"), "COMPLETED");
     assert_mentions(&cluster.ok("scontrol show reservation"), &["ReservationName=kept"]);
     let id = |text: String| text.parse::<u64>().unwrap();
     assert!(id(cluster.submit("-t 1 --wait --wrap true")) > id(forgotten) + 1_000_000);
     cluster.ok(&format!("scontrol update JobId={pending} StartTime=now && scontrol release {pending}"));
     cluster.wait_for(&format!("cat slurm-{pending}.out"), "kept");
+}
+
+#[test]
+fn the_one_disk_that_is_left_brings_back_the_cluster() {
+    let cluster = Cluster::up("--nodes 1");
+    let job = cluster.submit("--hold --wrap true");
+    let survivor = cluster.leader();
+    THREE.iter().for_each(|name| cluster.kill(name));
+    cluster.ok(&format!("mv \"$CLUSTER\"/data/{survivor} old && rm -r \"$CLUSTER\"/data/* && {RESTORE} old"));
+    cluster.restart();
+    cluster.wait_for_voters(&THREE);
+    assert_eq!(cluster.job(&job, "%r"), "JobHeldUser");
 }
 
 #[test]

@@ -210,7 +210,7 @@ class Release(unittest.TestCase):
         upgrade("--set", "controller.maintenance=false")
         delete_pods(CONTROLLERS)
         wait_for_voters(3)
-        self.assertEqual(login(f"squeue -h -j {job} -o %r"), "JobHeldAdmin")
+        self.assertEqual(login(f"squeue -h -j {job} -o %r"), "JobHeldRestore")
         self.assertGreater(int(login("sbatch --parsable --wait -o /dev/null --wrap true")), 10_000_000)
 
     def test_10_down_to_one_as_the_manual_says(self) -> None:

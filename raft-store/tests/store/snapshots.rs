@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt};
 use berth_model::{Archive, Counters, Event, Hold, Job, JobId, Lineage, Payload, Record};
 use berth_raft_store::*;
 use bytes::Bytes;
-use openraft::storage::RaftStateMachine;
+use openraft::storage::{RaftLogStorageExt, RaftStateMachine};
 use tempfile::TempDir;
 
 use crate::{history::visited, replica::*, samples::*};
@@ -109,7 +109,7 @@ async fn a_restore_begins_a_new_epoch_with_one_member_and_held_jobs() {
     let restored = restore(dir.path(), &backup[..], member("spare"), at(1000)).unwrap();
 
     let lineage = Lineage { epoch: 1000, ..leader.store.lineage().unwrap().unwrap() };
-    assert_eq!(restored, Restored { lineage, as_of: at(60), held_jobs: 1, next_job: JobId(10_000_003) });
+    assert_eq!(restored, Restored { lineage, as_of: at(60), held_jobs: 1, next_job: JobId(10_094_003) });
     let mut replica = Replica::open(dir).await;
     assert_eq!(replica.store.lineage().unwrap(), Some(lineage));
     let (_, membership) = replica.machine.applied_state().await.unwrap();
@@ -118,8 +118,27 @@ async fn a_restore_begins_a_new_epoch_with_one_member_and_held_jobs() {
     let [Record::Job(done), Record::Job(held), Record::Counters(counters)] = &records[..] else {
         panic!("{records:?}")
     };
-    assert_eq!((&done.hold, &held.hold, counters.last_job), (&None, &Some(Hold::Admin), JobId(10_000_002)));
+    assert_eq!((&done.hold, &held.hold, counters.last_job), (&None, &Some(Hold::Restored), JobId(10_094_002)));
     assert_eq!(visited(&replica.store, None, 0), [1]);
+}
+
+#[tokio::test]
+async fn a_second_restore_of_a_backup_clears_the_ids_that_followed_the_first() {
+    let backup = chunks(leader().await.store.checkpoint().unwrap()).concat();
+    let next_job = |now| restore(TempDir::new().unwrap().path(), &backup[..], member("a"), now).unwrap().next_job.0;
+    assert_eq!(next_job(at(1060)) - next_job(at(1000)), 6000);
+}
+
+#[tokio::test]
+async fn a_survivors_directory_is_restored_with_all_of_its_log() {
+    let mut survivor = leader().await;
+    survivor.log.blocking_append([entry(survivor.next_index, batch([put(pending(3, 0))]))]).await.unwrap();
+    let (image, dir) = (survivor.crash_image(), TempDir::new().unwrap());
+    let salvage_from = |source: &TempDir| salvage(dir.path(), source.path(), member("a"), at(1000));
+    assert!(matches!(salvage_from(&survivor.dir), Err(StoreError::InUse(_))));
+    assert!(matches!(salvage_from(&TempDir::new().unwrap()), Err(StoreError::NoData(_))));
+    assert_eq!(salvage_from(&image).unwrap().held_jobs, 2);
+    assert_eq!(Replica::open(dir).await.live_jobs(), [1, 2, 3]);
 }
 
 #[tokio::test]
@@ -130,7 +149,7 @@ async fn a_job_that_was_running_in_the_backup_would_not_start_again_unasked() {
     leader.commit([put(running.clone())]).await;
     let dir = TempDir::new().unwrap();
     restore(dir.path(), &chunks(leader.store.checkpoint().unwrap()).concat()[..], member("spare"), at(0)).unwrap();
-    let held = Record::Job(Job { hold: Some(Hold::Admin), ..running }.into());
+    let held = Record::Job(Job { hold: Some(Hold::Restored), ..running }.into());
     assert_eq!(Replica::open(dir).await.store.records().unwrap(), [held]);
 }
 

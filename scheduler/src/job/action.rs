@@ -133,7 +133,7 @@ fn apply(
 }
 
 fn set_hold(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: Option<Hold>) -> Result<(), Refusal> {
-    if job.hold == Some(Hold::Admin) && !access::is_operator(&ledger.state, caller) {
+    if matches!(job.hold, Some(Hold::Admin | Hold::Restored)) && !access::is_operator(&ledger.state, caller) {
         return Err(RefusalCode::PermissionDenied.because(format!("job {} was held by an operator", job.reference())));
     }
     if job.hold != hold {

@@ -37,6 +37,7 @@ pub fn gate(state: &State, job: &Job, now: Time) -> Option<Reason> {
         Some(Hold::User) => Some(Reason::JobHeldUser),
         Some(Hold::Admin) => Some(Reason::JobHeldAdmin),
         Some(Hold::ReservationDeleted(_)) => Some(Reason::ReservationDeleted),
+        Some(Hold::Restored) => Some(Reason::JobHeldRestore),
         Some(Hold::TooManyRequeues) => Some(Reason::JobHoldMaxRequeue),
         None if dependency_failed(job) => Some(Reason::DependencyNeverSatisfied),
         None if !job.dependency.conditions.is_empty() => Some(Reason::Dependency),

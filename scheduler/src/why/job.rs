@@ -89,6 +89,9 @@ impl Writer<'_> {
         let sentence = match (&job.hold, reason) {
             (Some(Hold::User), _) => format!("Job {id} is held; {release} lets it run."),
             (Some(Hold::Admin), _) => format!("Job {id} is held by an operator, who can let it run with {release}."),
+            (Some(Hold::Restored), _) => format!(
+                "Job {id} came back from a backup and may have run since; an operator can let it run with {release}."
+            ),
             (Some(Hold::TooManyRequeues), _) => {
                 format!("Job {id} is held after {} requeues; {release} lets it try again.", job.restarts)
             }
