@@ -82,6 +82,7 @@ async fn serve(
     tokio::spawn(join::run(replica.clone()));
     // These watch Raft's metrics, which change with every append, so anywhere else they would wake a second thread.
     raft_runtime.spawn(tenure::report_elections(replica.clone()));
+    raft_runtime.spawn(join::warn_of_unlisted_voters(replica.clone()));
     let mut leadership = raft_runtime.spawn(tenure::run(replica.clone(), threads, Programs::start()));
     tokio::select! {
         _ = terminate.recv() => {}

@@ -10,6 +10,7 @@ use anyhow::{anyhow, bail, ensure};
 use berth_raft_store::Member;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use itertools::Itertools;
+use openraft::async_runtime::watch::WatchReceiver;
 
 use crate::{
     peer::{self, PeerRequest, PeerResponse, Petition},
@@ -34,6 +35,29 @@ pub async fn run(replica: Arc<Replica>) {
     }
     if let Err(error) = replica.conf.remember_start() {
         tracing::warn!("cannot keep a copy of slurm.conf in the data directory: {error}");
+    }
+}
+
+/// After the loss of its disk, the first peer takes the word of its `--peers` alone that there is no cluster.
+pub async fn warn_of_unlisted_voters(replica: Arc<Replica>) {
+    let (peers, mut server, mut said) = (&replica.network.peers, replica.raft.server_metrics(), String::new());
+    if peers[0].name != replica.member.name {
+        return;
+    }
+    loop {
+        let members = server.borrow_watched().membership_config.clone();
+        let voters = members.voter_ids().filter_map(|id| members.get_node(&id)).map(|voter| &voter.name);
+        let unlisted = voters.filter(|&name| peers.iter().all(|peer| peer.name != *name)).sorted().join(", ");
+        if unlisted != said && !unlisted.is_empty() {
+            tracing::warn!(
+                "--peers begins with this member and omits {unlisted}, so on an empty directory it could found a second \
+                 cluster; list all members, and restart it"
+            );
+        }
+        said = unlisted;
+        if server.changed().await.is_err() {
+            return;
+        }
     }
 }
 

@@ -38,6 +38,14 @@ fn an_empty_first_peer_forms_no_cluster_while_another_is_silent() {
 }
 
 #[test]
+fn a_first_peer_warns_while_its_list_omits_a_voter() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    assert!(!cluster.log("ctl1").contains("second cluster"));
+    let _added = cluster.start_controller("ctl4", "ctl4", &["ctl1"]);
+    cluster.wait_for_log("ctl1", "omits ctl4, so on an empty directory it could found a second cluster");
+}
+
+#[test]
 fn three_become_five_and_three_again_without_losing_a_job() {
     let cluster = Cluster::up("--nodes 1");
     let submit = || cluster.submit("--hold --wrap true");
