@@ -34,6 +34,8 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 /// Far longer than any pass or request takes.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
+const STOP_LIMIT: Duration = Duration::from_secs(30);
+const HAND_OVER_TRIES: u32 = 10;
 
 #[derive(Clone)]
 pub struct Tenure {
@@ -68,7 +70,8 @@ pub async fn run(replica: Arc<Replica>, threads: Threads, programs: Programs) ->
             () = &mut deposed => continue,
         };
         let cause = tokio::select! {
-            outcome = serve(&replica, &tenure) => outcome?,
+            Err(error) = open(&replica, &tenure) => return Err(error),
+            cause = watch_over(&replica, &tenure) => cause,
             () = deposed => "the leadership has moved",
             () = majority_goes_silent(&replica) => "a majority of the controllers is not answering",
         };
@@ -78,9 +81,22 @@ pub async fn run(replica: Arc<Replica>, threads: Threads, programs: Programs) ->
             replica.step_aside().await;
         }
         // The next barrier must come after the last write that this actor can make.
-        tenure.leader.stop().await;
+        outwait(tenure.leader.stop(), STOP_LIMIT, || replica.step_aside()).await?;
         replica.stalled.store(false, Ordering::Relaxed);
     }
+}
+
+/// Raft goes on meanwhile and may leave or put this member in the lead, where it serves nobody. So it keeps stepping
+/// aside, and in the end gives up, as only the process's end stops a thread that is stuck.
+async fn outwait<F: Future>(stop: impl Future, limit: Duration, step_aside: impl Fn() -> F) -> anyhow::Result<()> {
+    tokio::pin!(stop);
+    for _ in 0..HAND_OVER_TRIES {
+        if timeout(limit / HAND_OVER_TRIES, &mut stop).await.is_ok() {
+            return Ok(());
+        }
+        step_aside().await;
+    }
+    Err(anyhow!("scheduling has stalled and did not stop within {limit:?}; start this controller again"))
 }
 
 fn fence_of(server: &RaftServerMetrics<TypeConfig>) -> Option<Fence> {
@@ -116,20 +132,25 @@ async fn begin(replica: &Arc<Replica>, fence: Fence, threads: &Threads, programs
     Ok(Tenure { leader: leader.start_on(&threads.leader), fence, lineage, began })
 }
 
-/// Opens the tenure to agents, and watches over the actor. Returns why it cannot go on.
-async fn serve(replica: &Replica, tenure: &Tenure) -> anyhow::Result<&'static str> {
+/// Opens the tenure to agents.
+async fn open(replica: &Replica, tenure: &Tenure) -> anyhow::Result<()> {
     if tenure.leader.inspect(|core| core.state().is_configured()).await == Some(false) {
         let outcome = tenure.leader.execute(replica.conf.at_start.clone().into_request(), 0).await;
         outcome.transpose().context("cannot apply --conf")?;
     }
     replica.tenure.send_replace(Some(tenure.clone()));
+    Ok(())
+}
+
+/// Returns why the actor cannot go on.
+async fn watch_over(replica: &Replica, tenure: &Tenure) -> &'static str {
     while timeout(PULSE_INTERVAL, tenure.leader.stopped()).await.is_err() {
         if timeout(STALL_LIMIT, tenure.leader.pulse()).await.is_err() {
             replica.stalled.store(true, Ordering::Relaxed);
-            return Ok("scheduling has stalled");
+            return "scheduling has stalled";
         }
     }
-    Ok("the working state was discarded")
+    "the working state was discarded"
 }
 
 async fn majority_goes_silent(replica: &Replica) {
@@ -152,5 +173,24 @@ pub async fn report_elections(replica: Arc<Replica>) {
         election.in_scope(|| tracing::info!("a leader is elected"));
         replica.metrics.leader_changes.inc();
         last_vote = now.vote;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        cell::Cell,
+        future::{pending, ready},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_actor_that_never_stops_brings_repeated_hand_overs_and_then_an_error() {
+        let hand_overs = Cell::new(0);
+        let step_aside = || ready(hand_overs.replace(hand_overs.get() + 1));
+        assert!(outwait(ready(()), Duration::ZERO, step_aside).await.is_ok());
+        assert!(outwait(pending::<()>(), Duration::ZERO, step_aside).await.is_err());
+        assert_eq!(hand_overs.get(), HAND_OVER_TRIES);
     }
 }
