@@ -10,7 +10,7 @@ use std::{
 use berth_model::{Span, Time};
 use berth_raft_store::MemberId;
 
-const TOLERANCE: Span = Span::seconds(10);
+pub const TOLERANCE: Span = Span::seconds(10);
 const READING_LIFETIME: Duration = Duration::from_secs(5);
 
 /// The other members' clocks, as of their latest answers. A monotonic clock carries them forward, so a step of our own

@@ -1,6 +1,7 @@
 //! The promises of docs/guarantees.md, held against real processes that suffer faults.
 
 mod checker;
+mod clocks;
 mod cluster;
 mod dials;
 mod endurance;

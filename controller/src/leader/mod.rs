@@ -33,6 +33,7 @@ use tokio::{
 use self::{awaited::Awaited, gathering::Gathering, refusals::Refusals, round::Round, sessions::Sessions};
 use crate::{
     chronicle::{Chronicle, Committed, Passes},
+    clocks::TOLERANCE,
     programs::Programs,
     replica::{Fence, Replica},
     submit_hook::Detour,
@@ -43,6 +44,7 @@ const ROUND_BYTES: usize = 8 << 20;
 /// Rounds gather for this long, so that the chronicle's thread is not woken for each.
 const CHRONICLE_DELAY: Duration = Duration::from_millis(20);
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
+const STANDSTILL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Leader {
     core: Core,
@@ -66,6 +68,8 @@ pub struct Leader {
     busy: bool,
     alarm: Option<(Time, SpawnHandle)>,
     last_hand_over: Option<Instant>,
+    /// When it last logged that time stands still.
+    last_standstill: Option<Instant>,
     /// Dropped with the actor.
     alive: watch::Sender<()>,
 }
@@ -135,6 +139,7 @@ impl Leader {
             busy: false,
             alarm: None,
             last_hand_over: None,
+            last_standstill: None,
             alive: watch::Sender::new(()),
         }
     }
@@ -147,7 +152,17 @@ impl Leader {
     /// This host's clock, unless the majority's is far from it. Then theirs is used until one of them has taken over.
     fn now(&mut self) -> Time {
         let (own, logged) = (berth_protocol::now(), self.core.state().clock());
-        let Some(better) = self.replica.network.clocks.overrule(own, logged) else { return own.max(logged) };
+        let Some(better) = self.replica.network.clocks.overrule(own, logged) else {
+            if logged > own + TOLERANCE && self.last_standstill.is_none_or(|last| last.elapsed() > STANDSTILL_INTERVAL)
+            {
+                self.last_standstill = Some(Instant::now());
+                tracing::error!(
+                    logged = %logged.timestamp(),
+                    "the log is ahead of this host's clock, so the cluster's time stands still until the clock gets there"
+                );
+            }
+            return own.max(logged);
+        };
         if self.last_hand_over.is_none_or(|last| last.elapsed() > HAND_OVER_INTERVAL) {
             self.last_hand_over = Some(Instant::now());
             tracing::warn!(majority = %better.reads.timestamp(), "this host's clock is far from the majority's");
