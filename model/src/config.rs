@@ -3,7 +3,7 @@
 use bitflags::bitflags;
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuGroup, JobId, License, MAX_GPU_KINDS, Memory, PolicyConfig, PreemptMode, Resources, Span};
+use crate::{GpuGroup, Identity, JobId, License, MAX_GPU_KINDS, Memory, PolicyConfig, PreemptMode, Resources, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClusterConfig {
@@ -222,6 +222,11 @@ impl AccessList {
 }
 
 impl ClusterConfig {
+    /// Root or `SlurmUser`.
+    pub fn is_superuser(&self, caller: &Identity) -> bool {
+        caller.uid == 0 || self.admin_user.as_ref() == Some(&caller.user)
+    }
+
     pub fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.name == name)
     }

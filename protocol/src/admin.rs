@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// All but `Status` are for administrators, and end with a `Reply::Done`.
+/// All but `Status` end with a `Reply::Done`, and are for root and `SlurmUser`. Administrators may also `Reconfigure`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Admin {
     Status,

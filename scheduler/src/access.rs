@@ -18,9 +18,7 @@ fn level(state: &State, caller: &Identity) -> AdminLevel {
 }
 
 pub fn is_admin(state: &State, caller: &Identity) -> bool {
-    caller.uid == 0
-        || state.config().admin_user.as_ref() == Some(&caller.user)
-        || level(state, caller) == AdminLevel::Administrator
+    state.config().is_superuser(caller) || level(state, caller) == AdminLevel::Administrator
 }
 
 pub fn is_operator(state: &State, caller: &Identity) -> bool {

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use berth_model::{Answer, Command, Query};
+
 use crate::controllers::THREE;
 use crate::harness::{ADA, Cluster, assert_mentions, needs_root, wait_until};
 
@@ -124,6 +126,26 @@ fn an_ordinary_user_may_list_members_and_nothing_more() {
         assert_mentions(&ada.fails(line), &["SlurmUser"]);
     }
     assert!(!cluster.path("copy").exists());
+}
+
+#[test]
+fn an_administrator_may_reconfigure_but_neither_back_up_nor_change_members() {
+    needs_root!();
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    cluster.ok(&format!("sacctmgr -i add user {ADA} Account=root AdminLevel=Administrator"));
+    let ada = cluster.user(ADA);
+    ada.ok("scontrol reconfigure");
+    for line in ["berth members remove ctl1", "berth members lead ctl1", "berth backup copy"] {
+        assert_mentions(&ada.fails(line), &["only root and SlurmUser"]);
+    }
+}
+
+#[test]
+fn no_call_can_bring_its_own_definition() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let Ok(Answer::Config(config)) = cluster.client().query(Query::Config) else { panic!("no definition") };
+    let refusal = cluster.client().command(Command::Configure(Box::new((*config).clone()))).unwrap_err();
+    assert_mentions(&refusal.detail, &["scontrol reconfigure"]);
 }
 
 #[test]

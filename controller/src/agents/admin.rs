@@ -39,22 +39,26 @@ impl Exchange {
     async fn try_to_administer(&self, id: RequestId, request: Admin, allowance: &Allowance<'_>) -> Result<(), Halt> {
         self.replica.confirm(self.tenure.fence).await.map_err(|_| Halt::Deposed)?;
         let caller = self.caller.clone();
-        let facts = (self.tenure.leader)
-            .inspect(move |core| (core.state().is_admin(&caller), core.state().config().cluster_name.clone()));
-        let (is_admin, cluster_name) = facts.await.ok_or(Halt::Deposed)?;
+        let facts = self.tenure.leader.inspect(move |core| {
+            let config = core.state().config();
+            (config.is_superuser(&caller), core.state().is_admin(&caller), config.cluster_name.clone())
+        });
+        let (is_superuser, is_admin, cluster_name) = facts.await.ok_or(Halt::Deposed)?;
         let mut warnings = Vec::new();
         match request {
             Admin::Status => return self.responder.send(Response::Status(self.status(cluster_name))).await,
-            _ if !is_admin => {
-                let cause = format!("only root and SlurmUser may do this, and you are {}", self.caller.user);
-                return Err(RefusalCode::InvalidUser.because(cause).into());
-            }
+            Admin::Reconfigure if is_admin => warnings = self.reconfigure(id).await?,
+            Admin::Reconfigure => return Err(self.only("root, SlurmUser and administrators")),
+            _ if !is_superuser => return Err(self.only("root and SlurmUser")),
             Admin::RemoveMember(name) => self.remove_member(name).await?,
             Admin::MoveLeadership(name) => self.move_leadership(&name).await?,
-            Admin::Reconfigure => warnings = self.reconfigure(id).await?,
             Admin::Backup => self.back_up(allowance).await?,
         }
         self.responder.send(Response::Reply(Reply::Done { warnings })).await
+    }
+
+    fn only(&self, who: &str) -> Halt {
+        RefusalCode::InvalidUser.because(format!("only {who} may do this, and you are {}", self.caller.user)).into()
     }
 
     fn status(&self, cluster_name: String) -> ClusterStatus {

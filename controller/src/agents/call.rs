@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_model::{Answer, Command, Identity, Query, Refusal, Request, RequestId, TraceContext, codec};
+use berth_model::{Answer, Command, Identity, Query, Refusal, RefusalCode, Request, RequestId, TraceContext, codec};
 use berth_protocol::{
     Ask, Call, Response,
     link::{FromLeader, StreamId},
@@ -77,6 +77,11 @@ impl Exchange {
             self.replica.disk.admit_submission()?;
         }
         match call.ask {
+            // Only the parser checks a definition, and it names `SlurmUser` and programs that run as root.
+            Ask::Command(Command::Configure(_)) => {
+                let cause = "the definition comes from the leader's slurm.conf; use `scontrol reconfigure`";
+                Err(RefusalCode::Unsupported.because(cause).into())
+            }
             Ask::Command(command) => self.write(call.id, call.trace, command).await,
             Ask::Query(query) => self.read(query, call.patience, &allowance).await,
             Ask::Admin(request) => self.administer(call.id, request, &allowance).await,
@@ -131,7 +136,7 @@ impl Responder {
         if !last {
             let Ok(room) = timeout(UNREAD_TIMEOUT, self.room.acquire()).await else {
                 let cause = format!("the response was not read for {UNREAD_TIMEOUT:?}");
-                return Err(berth_model::RefusalCode::TimedOut.because(cause).into());
+                return Err(RefusalCode::TimedOut.because(cause).into());
             };
             room.expect("it is never closed").forget();
         }
