@@ -9,6 +9,7 @@ use anyhow::ensure;
 use berth_model::{Refusal, RefusalCode};
 use berth_protocol::{ControllerRole, ControllerStatus};
 use berth_raft_store::{Member, MemberId, TypeConfig};
+use futures_util::future::join_all;
 use itertools::Itertools;
 use openraft::{ChangeMembers, Instant, RaftMetrics};
 
@@ -121,9 +122,12 @@ fn majority_without(view: &View, name: &str, leaving: &BTreeSet<MemberId>) -> Re
 
 /// A member that has just started may still be asking to join. One that cannot be told is most likely not running.
 async fn dismiss(replica: &Replica, name: &str) {
-    for (&id, member) in replica.raft_metrics().membership_config.nodes().filter(|(_, member)| member.name == name) {
-        replica.network.ask(member, &PeerRequest::Dismiss(id)).await.ok();
+    let members = replica.raft_metrics().membership_config;
+    let mut asked = Vec::new();
+    for (&id, member) in members.nodes().filter(|(_, member)| member.name == name) {
+        asked.push(async move { replica.network.ask(member, &PeerRequest::Dismiss(id)).await });
     }
+    join_all(asked).await;
 }
 
 /// The member of this name, if it could lead.

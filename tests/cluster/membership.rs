@@ -1,6 +1,7 @@
 //! Forming a cluster, and changing its members.
 
 use std::fs;
+use std::net::TcpListener;
 
 use berth_model::{Answer, Command, Query};
 
@@ -96,6 +97,21 @@ fn a_learner_that_is_removed_while_it_asks_for_its_vote_stays_out() {
     cluster.ok("berth members remove ctl4");
     cluster.wait_for_log("ctl4", "ctl4 has been removed");
     cluster.wait_for_voters(&THREE);
+}
+
+#[test]
+fn silent_namesakes_are_removed_within_one_commands_patience() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    // Asked in turn, they would take 35 s of the command's 30.
+    for number in 1..=7 {
+        let data = format!("namesake{number}");
+        let line = cluster.controller_line("ctl4", &data, &["ctl1"]);
+        let _learner = cluster.start_line(&format!("{line} --advertise {}", silent.local_addr().unwrap()), &data);
+        wait_until("it is recorded", || cluster.status().controllers.len() == 1 + number);
+    }
+    cluster.ok("berth members remove ctl4");
+    cluster.wait_for_voters(&["ctl1"]);
 }
 
 #[test]
