@@ -9,6 +9,7 @@ mod site;
 
 mod backfill;
 mod conflicts;
+mod damage;
 mod edits;
 mod faults;
 mod generate;
