@@ -47,6 +47,21 @@ fn a_backup_brings_back_a_cluster_that_lost_all_its_disks() {
 }
 
 #[test]
+fn the_runbooks_line_releases_only_what_the_restore_held() {
+    let cluster = Cluster::up("--nodes 1 --controllers 1");
+    for options in ["--array 1-3%2", "", "--hold", ""] {
+        cluster.submit(&format!("--begin now+1hour {options} --wrap true"));
+    }
+    cluster.ok("scontrol hold 4 && berth backup copy");
+    cluster.kill("ctl1");
+    cluster.ok(&format!("rm -r \"$CLUSTER\"/data/* && {RESTORE} copy"));
+    cluster.restart();
+    let runbook = include_str!("../../docs/operations.md");
+    cluster.ok(runbook.lines().find(|line| line.contains("scontrol release") && line.contains("awk")).unwrap());
+    assert_eq!(cluster.ok("squeue -h -S i -o %r"), "BeginTime\nBeginTime\nJobHeldUser\nJobHeldAdmin");
+}
+
+#[test]
 fn the_one_disk_that_is_left_brings_back_the_cluster() {
     let cluster = Cluster::up("--nodes 1");
     let job = cluster.submit("--hold --wrap true");
