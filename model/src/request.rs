@@ -43,7 +43,11 @@ pub enum Command {
     /// Replaces the cluster definition, or changes nothing.
     Configure(Box<ClusterConfig>),
     /// Creates or replaces one partition, until the next `Configure`.
-    PutPartition(Box<Partition>),
+    /// Refused unless the partition is still `as_read`, so that two changes at once do not undo each other.
+    PutPartition {
+        partition: Box<Partition>,
+        as_read: Option<Box<Partition>>,
+    },
     DeletePartition(String),
     /// Makes all the edits, or none.
     Accounting(Vec<AccountingEdit>),

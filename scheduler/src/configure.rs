@@ -38,26 +38,35 @@ pub fn configure(ledger: &mut Ledger, caller: &Identity, config: &ClusterConfig)
     Ok(losses.collect())
 }
 
-pub fn put_partition(ledger: &mut Ledger, caller: &Identity, partition: &Partition) -> Result<(), Refusal> {
+pub fn put_partition(
+    ledger: &mut Ledger,
+    caller: &Identity,
+    partition: &Partition,
+    as_read: Option<&Partition>,
+) -> Result<(), Refusal> {
+    access::require_admin(&ledger.state, caller, "change partitions")?;
     let mut config = ClusterConfig::clone(ledger.state.config());
+    if config.partition(&partition.name) != as_read {
+        return Err(RefusalCode::InvalidPartition.because("the partition was changed meanwhile; try again"));
+    }
     config.partitions.iter_mut().for_each(|other| other.default &= !partition.default);
     match config.partitions.iter_mut().find(|old| old.name == partition.name) {
         Some(old) => old.clone_from(partition),
         None => config.partitions.push(partition.clone()),
     }
-    change_partitions(ledger, caller, &config)
+    change_partitions(ledger, &config)
 }
 
 pub fn delete_partition(ledger: &mut Ledger, caller: &Identity, name: &str) -> Result<(), Refusal> {
+    access::require_admin(&ledger.state, caller, "change partitions")?;
     let mut config = ClusterConfig::clone(ledger.state.config());
     if config.partitions.extract_if(.., |partition| partition.name == name).count() == 0 {
         return Err(RefusalCode::InvalidPartition.because(format!("there is no partition {name:?}")));
     }
-    change_partitions(ledger, caller, &config)
+    change_partitions(ledger, &config)
 }
 
-fn change_partitions(ledger: &mut Ledger, caller: &Identity, config: &ClusterConfig) -> Result<(), Refusal> {
-    access::require_admin(&ledger.state, caller, "change partitions")?;
+fn change_partitions(ledger: &mut Ledger, config: &ClusterConfig) -> Result<(), Refusal> {
     check_definition(&ledger.state, config)?;
     install(ledger, config, false);
     Ok(())

@@ -164,7 +164,9 @@ impl Core {
             Command::Configure(config) => {
                 configure::configure(ledger, caller, config).map(|warnings| Reply::Done { warnings })
             }
-            Command::PutPartition(partition) => configure::put_partition(ledger, caller, partition).map(done),
+            Command::PutPartition { partition, as_read } => {
+                configure::put_partition(ledger, caller, partition, as_read.as_deref()).map(done)
+            }
             Command::Accounting(edits) => policy::edit(ledger, caller, edits).map(|warnings| Reply::Done { warnings }),
             Command::DeletePartition(name) => configure::delete_partition(ledger, caller, name).map(done),
         }

@@ -24,5 +24,6 @@ mod membership;
 mod mpi;
 mod observability;
 mod reports;
+mod selection;
 mod sharing;
 mod steps;

@@ -91,3 +91,16 @@ fn the_page_needs_its_one_time_token_and_has_its_callers_rights() {
     assert_ne!(get(address, &format!("/why?subject=job&name={hidden}"), secret).0, 200);
     web.wait().unwrap();
 }
+
+#[test]
+fn import_reads_skips_on_the_clusters_clock() {
+    let cluster = Cluster::up("--controllers 1 --nodes 1 --set TimeZone=UTC");
+    let day = "$(date -d '+5 days' +%F)";
+    cluster
+        .ok(&format!("scontrol create res=r StartTime=now+1day Duration=5 Users=root Nodes=n1 Flags=DAILY Skip={day}"));
+    let before = cluster.ok("scontrol show reservation");
+    cluster.ok(
+        "export TZ=Asia/Tokyo; scontrol show reservation >listing && scontrol delete res=r && berth import listing",
+    );
+    assert_eq!(cluster.ok("scontrol show reservation"), before);
+}

@@ -94,6 +94,7 @@ fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool
         }
         _ => None,
     };
+    let spreads_cores = edit.cores.as_ref().is_some_and(|cores| cores.len() == 1) && entry.get("NodeCnt") != Some("1");
     let (result, mut notes) = match client.command(Command::CreateReservation { edit: Box::new(edit), test_only }) {
         Ok(Reply::Reserved { warnings, .. }) => ("created", warnings),
         Ok(Reply::WouldReserve(forecast)) => ("can be created", forecast.warnings),
@@ -106,6 +107,9 @@ fn import(client: &mut Client, entry: &Entry, setting: &Setting, test_only: bool
     {
         // It keeps the nodes that it has, and replaces those that fail.
         client.command(Command::UpdateReservation { edit: Box::new(edit), test_only }).context("created, but")?;
+    }
+    if spreads_cores {
+        notes.push("its cores are spread evenly, as the listing does not say how many each node gave".into());
     }
     if entry.has_flag("TIME_FLOAT") {
         notes.push("its lead time is short by the age of the listing".into());
@@ -124,7 +128,9 @@ impl Setting {
         words.extend(times);
         words.extend(self.resources(entry)?);
         let pairs = words.iter().map(|word| Pair::from_word(word)).collect_vec();
-        Ok(Some(reservation::parse_pairs(&pairs, self.now, &self.zone)?))
+        // `Until` and `Skip` are listed on the cluster's clock, and the other times have been made exact.
+        let zone = entry.get("TimeZone").map(TimeZone::get).transpose().context("TimeZone")?;
+        Ok(Some(reservation::parse_pairs(&pairs, self.now, zone.as_ref().unwrap_or(&self.zone))?))
     }
 
     fn times(&self, entry: &Entry) -> anyhow::Result<Option<Vec<String>>> {

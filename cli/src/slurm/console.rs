@@ -64,7 +64,7 @@ impl Failure {
     /// Both failures' lines, with the later one's status.
     pub fn and(mut self, later: Failure) -> Failure {
         self.lines.extend(later.lines);
-        self.with_status(later.status)
+        if later.status == 0 { self } else { self.with_status(later.status) }
     }
 
     pub fn with_status(self, status: u8) -> Failure {

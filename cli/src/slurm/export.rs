@@ -51,7 +51,7 @@ impl FromStr for Export {
                 None => export.listed.push((entry.trim().into(), None)),
             }
         }
-        Ok(export)
+        if quote.is_some() { Err(TextError::expected(text, "a list whose quotes are closed")) } else { Ok(export) }
     }
 }
 

@@ -33,9 +33,9 @@ pub fn task_indexes(array: &ArrayPart) -> String {
     }
 }
 
-/// A row for each task that the record stands for.
-pub fn each_task(row: &JobRow) -> impl Iterator<Item = JobRow> + '_ {
-    let several = row.job.array.as_deref().filter(|array| array.tasks.len() > 1);
+/// A row for each task that the record stands for, or else just its own.
+pub fn tasks_if(each_task: bool, row: &JobRow) -> impl Iterator<Item = JobRow> + '_ {
+    let several = row.job.array.as_deref().filter(|array| each_task && array.tasks.len() > 1);
     let tasks = several.into_iter().flat_map(|array| {
         array.tasks.iter().map(|index| {
             let array = Some(Box::new(ArrayPart { tasks: TaskSet::single(index), ..*array }));

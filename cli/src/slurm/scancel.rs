@@ -53,9 +53,9 @@ const OPTIONS: &[Opt<Scancel>] = &[
     opt("-f --full", "Signal the script, its children and the steps", |it, _| {
         set(&mut it.target, Some(SignalTarget::Full))
     }),
-    opt("-u --user=USER", "Only this user's jobs", |it: &mut Scancel, text| it.selection.add_users(text))
+    opt("-u --user=USER", "Only this user's jobs", |it: &mut Scancel, text| it.selection.set_users(text))
         .complaining("Invalid user name: {}"),
-    opt("-t --state=STATE", "Only jobs in this state", |it, text| it.selection.add_states(text)),
+    opt("-t --state=STATE", "Only jobs in this state", |it, text| it.selection.set_states(text)),
     opt("-n --name --jobname=NAME", "Only jobs with this name", |it, text| {
         set(&mut it.selection.filter.names, vec![text.into()])
     }),
@@ -88,7 +88,7 @@ const DENIED_STATUS: u8 = 210;
 
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
-    // Filters add up, so a variable counts only where its option is not given.
+    // A variable counts only where its option is not given.
     let overridden = |long: &str| line.has(long) || (long == "user" && line.has("me"));
     let variables = VARIABLES.iter().copied().filter(|(_, long)| !overridden(long)).collect_vec();
     let mut scancel = Scancel::default();
@@ -141,6 +141,7 @@ impl Scancel {
         let target = match step {
             Some(BATCH_STEP) => Some(SignalTarget::Batch),
             Some(step) => Some(SignalTarget::Step(step)),
+            None if self.signal.is_some() && self.target == Some(SignalTarget::Batch) => self.target,
             None if self.signal.is_none_or(|signal| signal == kill) => None,
             None => self.target.or(Some(SignalTarget::Steps)),
         };

@@ -25,21 +25,33 @@ pub struct Selection {
     names_steps: bool,
 }
 
-/// The filters that `squeue` and `scancel` spell alike.
+/// The filters that `squeue` and `scancel` spell alike. As in Slurm, of one that is given twice the last counts.
 pub const OPTIONS: &[Opt<Selection>] = &[
     opt("--me", "Only your own jobs", |it, _| set(&mut it.filter.uids, vec![nix::unistd::getuid().as_raw()])),
     opt("-p --partition --partitions=LIST", "Only these partitions", |it, text| {
-        extend(&mut it.filter.partitions, text)
+        replace(&mut it.filter.partitions, text)
     }),
-    opt("-A --account --accounts=LIST", "Only these accounts", |it, text| extend(&mut it.filter.accounts, text)),
-    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.filter.qos, text)),
-    opt("-R --reservation=LIST", "Only these reservations", |it, text| extend(&mut it.filter.reservations, text)),
-    opt("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", Selection::add_nodes),
+    opt("-A --account --accounts=LIST", "Only these accounts", |it, text| {
+        replace(&mut it.filter.accounts, &text.to_lowercase())
+    }),
+    opt("-q --qos=LIST", "Only these qualities of service", |it, text| {
+        replace(&mut it.filter.qos, &text.to_lowercase())
+    }),
+    opt("-R --reservation=LIST", "Only these reservations", |it, text| replace(&mut it.filter.reservations, text)),
+    opt("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", |it, text| {
+        it.filter.nodes.clear();
+        it.add_nodes(text)
+    }),
 ];
 
 pub fn extend(list: &mut Vec<String>, text: &str) -> TextResult<()> {
     list.extend(at_least_one(comma_list(text), "a name")?.into_iter().map(String::from));
     Ok(())
+}
+
+pub fn replace(list: &mut Vec<String>, text: &str) -> TextResult<()> {
+    list.clear();
+    extend(list, text)
 }
 
 /// An empty list would match every job, and usually comes from a script's variable that is not set.
@@ -82,6 +94,16 @@ impl Selection {
             }
         }
         Ok(())
+    }
+
+    pub fn set_users(&mut self, list: &str) -> TextResult<()> {
+        self.filter.uids.clear();
+        self.add_users(list)
+    }
+
+    pub fn set_states(&mut self, list: &str) -> TextResult<()> {
+        self.states = None;
+        self.add_states(list)
     }
 
     pub fn add_nodes(&mut self, list: &str) -> TextResult<()> {

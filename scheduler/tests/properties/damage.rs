@@ -126,7 +126,10 @@ fn command(rng: &mut Rng, site: &Site) -> Command {
             let update = NodeUpdate { state, reason: Some("test".into()), features: None, weight: Some(2) };
             Command::UpdateNodes { names: vec![generate::node(rng)], update }
         }
-        _ if rng.bool() => Command::PutPartition(Box::new(pick(rng, &site.cluster.core.state().config().partitions))),
+        _ if rng.bool() => {
+            let partition = Box::new(pick(rng, &site.cluster.core.state().config().partitions));
+            Command::PutPartition { as_read: Some(partition.clone()), partition }
+        }
         _ => {
             let member = Entity::Member { account: "root".into(), user: "ada".into() };
             let (entity, words) = pick(

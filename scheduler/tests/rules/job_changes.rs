@@ -16,7 +16,10 @@ fn in_partitions(job: Sbatch, names: &str) -> Sbatch {
 
 fn drain_partition(site: &mut Site, name: &str) {
     let old = site.cluster.core.state().config().partition(name).unwrap().clone();
-    site.run(Command::PutPartition(Partition { state: PartitionState::Drain, ..old }.into())).unwrap();
+    let partition = Partition { state: PartitionState::Drain, ..old.clone() }.into();
+    let command = Command::PutPartition { partition, as_read: Some(old.into()) };
+    site.run(command.clone()).unwrap();
+    assert_says(site.run(command).unwrap_err().detail, &["changed meanwhile"]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::clock::ZONE;
 use super::console::{Failure, Outcome, Output};
 use super::job_facts::{self, StepRow};
 use super::options::{Opt, no_effect, opt, set, specs, unsupported};
-use super::selection::{Selection, extend};
+use super::selection::{Selection, at_least_one, extend};
 use super::sheet::Sheet;
 use super::table::Table;
 use super::{Program, cluster, json, users};
@@ -78,7 +78,7 @@ const OPTIONS: &[Opt<Sacct>] = &[
         .complaining("Invalid user id: {}"),
     opt("-g --group --gid=GROUPS", "Only these groups' jobs", |it, text| {
         let name = |group| users::group_name(group).ok_or_else(|| TextError::expected(group, "a group of this host"));
-        set(&mut it.groups, comma_list(text).map(name).try_collect()?)
+        set(&mut it.groups, at_least_one(comma_list(text), "a group")?.into_iter().map(name).try_collect()?)
     }),
     opt("-S --starttime=TIME", "Only jobs that were in the system from then on", |it, text| {
         set(&mut it.start, past(text)?)
@@ -89,8 +89,12 @@ const OPTIONS: &[Opt<Sacct>] = &[
     }),
     opt("--name=NAMES", "Only jobs with these names", |it, text| extend(&mut it.selection.filter.names, text)),
     opt("-r --partition=LIST", "Only these partitions", |it, text| extend(&mut it.selection.filter.partitions, text)),
-    opt("-A --accounts=LIST", "Only these accounts", |it, text| extend(&mut it.selection.filter.accounts, text)),
-    opt("-q --qos=LIST", "Only these qualities of service", |it, text| extend(&mut it.selection.filter.qos, text)),
+    opt("-A --accounts=LIST", "Only these accounts", |it, text| {
+        extend(&mut it.selection.filter.accounts, &text.to_lowercase())
+    }),
+    opt("-q --qos=LIST", "Only these qualities of service", |it, text| {
+        extend(&mut it.selection.filter.qos, &text.to_lowercase())
+    }),
     opt("--reservation=LIST", "Only these reservations", |it, text| {
         extend(&mut it.selection.filter.reservations, text)
     }),
@@ -136,11 +140,9 @@ fn main(args: Vec<OsString>) -> Outcome {
     if sacct.format.is_empty() {
         PROGRAM.parse_environment("SACCT_", &[("FORMAT", "format")])?.apply(OPTIONS, &mut sacct)?;
     }
-    let format = match sacct.format.join(",") {
-        format if format.is_empty() => DEFAULT_FORMAT.into(),
-        format if format.eq_ignore_ascii_case("all") => fields::LINES.all.iter().map(|field| field.name()).join(","),
-        format => format,
-    };
+    let all = fields::LINES.all.iter().map(|field| field.name()).join(",");
+    let mut names = sacct.format.iter().map(|name| if name.eq_ignore_ascii_case("all") { &all } else { name });
+    let format = if sacct.format.is_empty() { DEFAULT_FORMAT.into() } else { names.join(",") };
     let delimiter = sacct.parsable.map(|trailing| (sacct.delimiter.as_deref().unwrap_or("|"), trailing));
     let mut table = fields::LINES.by_sized_names(&format, delimiter)?;
     table.unit = sacct.unit;
@@ -162,12 +164,12 @@ fn main(args: Vec<OsString>) -> Outcome {
     if sacct.json || sacct.each_task {
         let rows = shown(cluster::job_rows(&mut client, query).map_err(refused)?).sorted_by_key(|row| place(&row.job));
         return Output::with(|out| {
+            let tasks = rows.as_slice().iter().flat_map(|row| job_facts::tasks_if(sacct.each_task, row));
             if sacct.json {
                 let record = |row: JobRow| json::accounted_job(fields::state_word(&row.job), &Rc::new(row));
-                return json::write_list(out, "jobs", rows.map(record));
+                return json::write_list(out, "jobs", tasks.map(record));
             }
             sacct.write_header(out, &mut table)?;
-            let tasks = rows.as_slice().iter().flat_map(job_facts::each_task);
             tasks.flat_map(|task| sacct.lines(task, &cluster_name)).try_for_each(|line| table.write_row(out, &line))
         });
     }

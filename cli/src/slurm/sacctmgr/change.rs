@@ -1,6 +1,6 @@
 //! `sacctmgr add`, `modify` and `delete`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 use berth_model::{AccountingEdit, Command, Entity, ROOT, Reply, Setting};
 use itertools::Itertools;
@@ -47,7 +47,10 @@ impl Session {
     }
 
     pub(super) fn delete(&mut self, clause: &Clause) -> Outcome {
-        let entities = self.named(clause)?;
+        let named = self.named(clause)?;
+        let members = self.known.associations.iter().map(|row| &row.own).filter(|it| it.user.is_some());
+        let going_too = members.filter(|it| named.contains(&Entity::Account(it.account.clone()))).map(|it| it.entity());
+        let entities = going_too.chain(named.iter().cloned()).unique().collect();
         self.change(["Deleting", "deleted"], entities, true, AccountingEdit::Delete)
     }
 
@@ -70,7 +73,15 @@ impl Session {
         if clause.names_nothing() && clause.kind != Kind::Cluster {
             return Err(Failure::error("say which: give names, or a condition such as Account=NAME"));
         }
-        Ok(self.selected(clause))
+        // A slip, such as a missing "=", makes names of words, and the others would then go unnarrowed.
+        let (entities, known) = (self.selected(clause), || self.known.associations.iter().map(|row| &row.own));
+        let user = clause.users.iter().find(|name| known().all(|it| it.user.as_ref() != Some(name)));
+        let account = clause.accounts.iter().find(|name| known().all(|it| it.account != **name));
+        let qos = clause.qos.iter().find(|name| self.known.qos.iter().all(|qos| qos.name != **name));
+        match user.or(account).or(qos).filter(|_| !entities.is_empty()) {
+            Some(name) => Err(Failure::error(format_args!("{name:?} is unknown, so nothing was changed"))),
+            None => Ok(entities),
+        }
     }
 
     fn selected(&self, clause: &Clause) -> Vec<Entity> {
@@ -95,7 +106,7 @@ impl Session {
             return Err(Failure::plain(format_args!(" Nothing {done}")));
         }
         let tell = || entities.iter().try_for_each(|entity| print_line(format_args!(" {doing} {entity}")));
-        let asks = asks && !self.settings.immediate && io::stdin().is_terminal();
+        let asks = asks && !self.settings.immediate;
         if asks {
             tell()?;
             print_line("Go ahead? (y/N)")?;

@@ -29,7 +29,7 @@ pub const PROGRAM: Program = Program {
          list account|user|association|qos|cluster [NAMES] [withassoc] [tree] [format=FIELDS]\n  \
          dump CLUSTER [file=PATH]\n  \
          load PATH\n\n\
-         A command takes effect whole or not at all. At a terminal, modify and delete ask first. A limit of -1 is none."
+         A command takes effect whole or not at all. Without -i, modify and delete ask first. A limit of -1 is none."
             .into()
     },
     examples: &[

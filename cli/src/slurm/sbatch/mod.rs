@@ -5,7 +5,7 @@ mod script;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use berth_model::text::TextError;
@@ -166,7 +166,8 @@ fn main(args: Vec<OsString>) -> Outcome {
     // A bad value is reported before stdin is read, and --wrap decides where the script comes from.
     let mut first_look = Sbatch::default();
     first_look.take(&line)?;
-    let path = line.operands.first().map(Path::new);
+    let path = line.operands.first().map(|name| locate_script(name.as_ref()));
+    let path = path.as_deref();
     let (script, default_name) = load_script(first_look.wrap.as_deref(), path)?;
 
     let mut sbatch = Sbatch::default();
@@ -194,6 +195,13 @@ fn main(args: Vec<OsString>) -> Outcome {
     payload.environment = export::entries(environment);
     payload.login_environment = sbatch.login_environment || sbatch.export.needs_login_environment();
     submit(&sbatch, Box::new(submission))
+}
+
+/// As in Slurm, a bare name that is not in the working directory is looked for in `PATH`.
+fn locate_script(name: &Path) -> PathBuf {
+    let directories = env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1);
+    let mut candidates = directories.iter().flat_map(env::split_paths).map(|directory| directory.join(name));
+    candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| name.into())
 }
 
 /// The script, and the name of a job that has no other.

@@ -13,11 +13,11 @@ use crate::slurm::cluster;
 use crate::slurm::console::{Failure, Outcome};
 use crate::slurm::job_options::{memory_per_cpu, one_gres, time_min};
 use crate::slurm::options::set;
-use crate::slurm::selection::at_least_one;
+use crate::slurm::selection::{Selection, at_least_one};
 
 type Setter = fn(&mut JobUpdate, &str) -> TextResult<()>;
 
-/// All but `JobId` and `TimeLimit`. An empty value clears a field.
+/// All but `JobId`, `UserId` and `TimeLimit`. An empty value clears a field.
 const SETTERS: &[(&[&str], Setter)] = &[
     (&["JobName", "Name"], |it, text| set(&mut it.name, Some(text.into()))),
     (&["Comment"], |it, text| set(&mut it.comment, Some(given(text).map(String::from)))),
@@ -54,6 +54,7 @@ const SETTERS: &[(&[&str], Setter)] = &[
 #[derive(Clone, Copy, PartialEq)]
 enum Key {
     Id,
+    User,
     TimeLimit,
     /// A place in [`SETTERS`].
     Other(usize),
@@ -65,8 +66,13 @@ fn given(text: &str) -> Option<&str> {
 
 impl Scontrol {
     pub(super) fn update_job(&mut self, pairs: &[Pair]) -> Outcome {
-        let mut keys =
-            vec![("JobId", Key::Id), ("Job", Key::Id), ("TimeLimit", Key::TimeLimit), ("Time", Key::TimeLimit)];
+        let mut keys = vec![
+            ("JobId", Key::Id),
+            ("Job", Key::Id),
+            ("TimeLimit", Key::TimeLimit),
+            ("Time", Key::TimeLimit),
+            ("UserId", Key::User),
+        ];
         keys.extend(
             SETTERS
                 .iter()
@@ -74,11 +80,12 @@ impl Scontrol {
                 .flat_map(|(at, (names, _))| names.iter().map(move |&name| (name, Key::Other(at)))),
         );
         let mut filter = JobFilter::default();
-        let mut update = JobUpdate::default();
+        let (mut update, mut users) = (JobUpdate::default(), Selection::default());
         for pair in pairs {
             let applied =
                 match pairs::lookup(&pair.key, &keys, "key of a job").map_err(|cause| unknown_key(pair, cause))? {
                     Key::Id => add_jobs(&mut filter, pair.assigned()?),
+                    Key::User => users.set_users(pair.assigned()?),
                     Key::TimeLimit => set_time_limit(&mut update, pair.op, pair.operand()?),
                     Key::Other(at) => SETTERS[at].1(&mut update, pair.assigned()?),
                 };
@@ -86,6 +93,9 @@ impl Scontrol {
         }
         if filter.jobs.is_empty() {
             filter.names.extend(update.name.take());
+            filter.uids = users.filter.uids;
+        } else if !users.filter.uids.is_empty() {
+            return Err(Failure::error("a job's owner cannot change; UserId only narrows JobName"));
         }
         if update == JobUpdate::default() {
             return Err(Failure::plain("No changes specified"));
@@ -105,12 +115,24 @@ impl Scontrol {
                 })?,
             }
         }
-        self.act(filter, action)
+        // In one filter, ids and names would narrow each other.
+        let by_name = JobFilter { names: std::mem::take(&mut filter.names), ..JobFilter::default() };
+        if filter.jobs.is_empty() || by_name.names.is_empty() {
+            return self.act(JobFilter { names: by_name.names, ..filter }, action);
+        }
+        let failures = [filter, by_name].into_iter().filter_map(|filter| self.act(filter, action.clone()).err());
+        Err(failures.fold(Failure::exit(0), Failure::and))
     }
 
     fn act(&mut self, filter: JobFilter, action: JobAction) -> Outcome {
-        if filter == JobFilter::default() {
+        if filter.jobs.is_empty() && filter.names.is_empty() {
             return Err(Failure::error("name the jobs, by id or as JobName=NAME"));
+        }
+        if !filter.names.is_empty() {
+            let found = cluster::jobs(&mut self.client, filter.clone(), false).map_err(super::update_failure)?;
+            if let Some(name) = filter.names.iter().find(|name| found.iter().all(|row| row.job.spec.name != **name)) {
+                return Err(Failure::plain(format_args!("No jobs with name '{name}'")));
+            }
         }
         let is_new_hold = matches!(action, JobAction::Hold { .. });
         let is_hold = is_new_hold || action == JobAction::Release;

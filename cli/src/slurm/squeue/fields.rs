@@ -132,7 +132,7 @@ pub const JOBS: Fields<Entry> = Fields {
         field("StdIn", "STDIN", |it| shown(&facts::streams(it.row())[0])),
         field("StdOut", "STDOUT", |it| shown(&facts::streams(it.row())[1])),
         field("StdErr", "STDERR", |it| shown(&facts::streams(it.row())[2])),
-        field("tres-alloc", "TRES_ALLOC", |it| shown(it.row().totals)),
+        field("tres-alloc tres", "TRES_ALLOC", |it| shown(it.row().totals)),
         field("tres-per-job", "TRES_PER_JOB", |it| gpus(it.row(), GpusPer::Job)),
         field("tres-per-task", "TRES_PER_TASK", |it| gpus(it.row(), GpusPer::Task)),
     ],

@@ -16,7 +16,7 @@ use super::console::{Failure, Outcome, Output};
 use super::job_facts::{self, StepRow};
 use super::listing::{self, Listing};
 use super::options::{Opt, no_effect, opt, set, specs};
-use super::selection::{self, Selection, extend};
+use super::selection::{self, Selection, replace};
 use super::sheet::Sheet;
 use super::table::{Order, SortKey, Table};
 use super::{Program, cluster, json};
@@ -56,13 +56,13 @@ struct Squeue {
 
 const OPTIONS: &[Opt<Squeue>] = &[
     opt("-j --jobs=IDS", "Only these jobs, such as 12,13_4", Squeue::add_jobs).complaining("Invalid job id: {}"),
-    opt("-u --user --users=USERS", "Only these users' jobs", |it: &mut Squeue, text| it.selection.add_users(text))
+    opt("-u --user --users=USERS", "Only these users' jobs", |it: &mut Squeue, text| it.selection.set_users(text))
         .complaining("Invalid user: {}"),
-    opt("-t --states=STATES", "Only these states, or all", |it: &mut Squeue, text| it.selection.add_states(text))
+    opt("-t --states=STATES", "Only these states, or all", |it: &mut Squeue, text| it.selection.set_states(text))
         .complaining("Invalid job state specified: {}"),
-    opt("-n --name=NAMES", "Only jobs with these names", |it, text| extend(&mut it.selection.filter.names, text)),
+    opt("-n --name=NAMES", "Only jobs with these names", |it, text| replace(&mut it.selection.filter.names, text)),
     opt("-L --licenses=LIST", "Only jobs with these licences", |it, text| {
-        extend(&mut it.selection.filter.licenses, text)
+        replace(&mut it.selection.filter.licenses, text)
     }),
     opt("-r --array", "Show each task of an array on its own line", |it, _| set(&mut it.each_task, true)),
     opt("--start", "Show the planned starts of pending jobs", |it, _| set(&mut it.start, true)),
@@ -86,7 +86,7 @@ const VARIABLES: &[(&str, &str)] = &[
 
 fn main(args: Vec<OsString>) -> Outcome {
     let line = PROGRAM.parse(args)?;
-    // A filter on the command line replaces the variable's, rather than adding to it.
+    // A variable that an option overrides is not even read, so a stale one does no harm.
     let unset = |&(_, long): &(&str, &str)| !line.has(long) && (long != "user" || !line.has("me"));
     let variables = listing::VARIABLES.iter().chain(VARIABLES).copied().filter(unset).collect_vec();
     let mut squeue = Squeue::default();
@@ -108,7 +108,9 @@ fn main(args: Vec<OsString>) -> Outcome {
         squeue.listing.run(refused, fetch_rows, |out, rows| squeue.print_steps(out, rows))
     } else if squeue.listing.json {
         let print = |out: &mut Output, rows| {
-            json::write_list(out, "jobs", fields::JOBS.sort(rows, order)?.iter().map(|it| json::job(it.row())))
+            let entries = fields::JOBS.sort(rows, order)?;
+            let rows = entries.iter().flat_map(|entry| job_facts::tasks_if(squeue.each_task, entry.row()));
+            json::write_list(out, "jobs", rows.map(|row| json::job(&row)))
         };
         squeue.listing.run(refused, fetch_rows, print)
     } else if squeue.each_task {
@@ -116,7 +118,7 @@ fn main(args: Vec<OsString>) -> Outcome {
         squeue.listing.run(refused, fetch_rows, |out, entries| {
             let entries = fields::JOBS.sort(entries, order)?;
             let mut table = squeue.start_table(out, format)?;
-            let mut tasks = entries.iter().flat_map(|entry| job_facts::each_task(entry.row()));
+            let mut tasks = entries.iter().flat_map(|entry| job_facts::tasks_if(true, entry.row()));
             tasks.try_for_each(|task| table.write_row(out, &task.into()))
         })
     } else {

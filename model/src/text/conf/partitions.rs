@@ -7,6 +7,7 @@ use super::nodes::Nodes;
 use super::value::{
     duration, has_word, hosts, limit, name, number, optional, positive, store, store_memory, words, yes_or_no,
 };
+use crate::text::time;
 use crate::{AccessList, Memory, Partition, PreemptMode, Span};
 
 pub(super) const KEYS: &[Key<Partition>] = &[
@@ -16,7 +17,10 @@ pub(super) const KEYS: &[Key<Partition>] = &[
         store(&mut p.state, v.parse().map_err(|_| format!("{v:?} is none of UP, DOWN, DRAIN and INACTIVE")))
     }),
     Key::used("Hidden", |p, v| store(&mut p.hidden, yes_or_no(v))),
-    Key::used("MaxTime", |p, v| store(&mut p.max_time, duration(v))),
+    Key::used("MaxTime", |p, v| match time::parse_minutes(v) {
+        Ok(Span::ZERO) => Err("it would let no job start; State=DOWN does that, and UNLIMITED lifts the limit".into()),
+        _ => store(&mut p.max_time, duration(v)),
+    }),
     Key::used("DefaultTime", |p, v| {
         store(&mut p.default_time, if has_word(v, "NONE") { Ok(None) } else { duration(v).map(Some) })
     }),
