@@ -1,12 +1,9 @@
 //! The questions that commands ask the cluster, each with the kind of answer that belongs to it.
 
-use std::sync::Arc;
-
 use berth_model::text::{TextError, TextResult, comma_list};
 use berth_model::{
-    Accounting, Answer, Charge, ClusterConfig, Command, Explanation, JobAction, JobFilter, JobId, JobRef, JobRow,
-    LicenseRow, Milestone, NodeRow, Outlook, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow,
-    UsageRow, Window,
+    Accounting, Answer, Charge, Command, Explanation, JobAction, JobFilter, JobId, JobRef, JobRow, LicenseRow,
+    Milestone, NodeRow, Outlook, PartitionRow, Query, Refusal, RefusalCode, Reply, ReservationRow, UsageRow, Window,
 };
 use berth_protocol::{Client, unexpected};
 
@@ -15,7 +12,7 @@ pub fn connect() -> TextResult<Client> {
     Client::from_env().map_err(|refusal| TextError(refusal.detail))
 }
 
-pub fn config(client: &mut Client) -> Result<Arc<ClusterConfig>, Refusal> {
+pub fn config(client: &mut Client) -> Result<Vec<(String, String)>, Refusal> {
     match client.query(Query::Config)? {
         Answer::Config(config) => Ok(config),
         _ => Err(unexpected()),

@@ -42,7 +42,8 @@ pub fn run(args: WhyArgs) -> anyhow::Result<()> {
     }
     if !explanation.history.is_empty() {
         // The sentences give times in the cluster's zone, so the history does too.
-        let zone_name = cluster::config(&mut client)?.time_zone.clone();
+        let zone = cluster::config(&mut client)?.into_iter().find(|(key, _)| key == "TimeZone");
+        let (_, zone_name) = zone.ok_or_else(berth_protocol::unexpected)?;
         let zone = TimeZone::get(&zone_name)?;
         writeln!(out, "\nHistory ({zone_name}):")?;
         for (at, what) in &explanation.history {

@@ -204,6 +204,12 @@ pub enum JobState {
     OutOfMemory,
 }
 
+impl Hold {
+    pub fn needs_an_operator(&self) -> bool {
+        matches!(self, Hold::Admin | Hold::Restored)
+    }
+}
+
 impl Job {
     pub fn is_pending(&self) -> bool {
         self.run.is_none() && self.end.is_none()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accounting, Charge, ClusterConfig, Explanation, Factors, JobId, JobLine, JobRef, JobRow, JobState, LicenseRow,
-    NodeRow, PartitionRow, Payload, PriorityRow, ReservationRow, UsageRow, Window,
+    Accounting, Charge, Explanation, Factors, JobId, JobLine, JobRef, JobRow, JobState, LicenseRow, NodeRow,
+    PartitionRow, Payload, PriorityRow, ReservationRow, UsageRow, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,14 +90,21 @@ pub enum Answer {
     JobLines(Vec<JobLine>),
     NotYet,
     Payload(Arc<Payload>),
-    Cluster { nodes: Vec<NodeRow>, partitions: Vec<PartitionRow> },
+    Cluster {
+        nodes: Vec<NodeRow>,
+        partitions: Vec<PartitionRow>,
+    },
     Reservations(Vec<ReservationRow>),
     Licenses(Vec<LicenseRow>),
-    Config(Arc<ClusterConfig>),
+    /// Each setting with its value. Nodes and partitions may be private, and are not among them.
+    Config(Vec<(String, String)>),
     Why(Box<Explanation>),
     ReservationUsage(Vec<UsageRow>),
     Accounting(Box<Accounting>),
-    Priorities { weights: Factors<u32>, rows: Vec<PriorityRow> },
+    Priorities {
+        weights: Factors<u32>,
+        rows: Vec<PriorityRow>,
+    },
     Charges(Vec<Charge>),
     Outlook(Outlook),
 }

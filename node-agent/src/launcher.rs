@@ -150,7 +150,9 @@ pub async fn bury(host: &Host, boot: &str, known: Report) -> Report {
 async fn kill_orphans(host: &Host, holding: &Holding, attempt: AttemptId) -> Option<String> {
     let name = host.unique_name(attempt);
     let cgroup = holding.cgroups.group(&name);
-    sweep::clear(attempt.job, ORPHAN_PATIENCE, &cgroup, process::orphans(&name)).await.err()
+    sweep::clear(attempt.job, ORPHAN_PATIENCE, &cgroup, process::orphans(&name, cgroup.processes().is_some()))
+        .await
+        .err()
 }
 
 /// Kills the jobs of the spool in the working directory, and returns when they are gone.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use berth_model::Exit;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Pid, getpgid, getsid};
+use nix::unistd::{Pid, Uid, getpgid, getsid};
 
 /// The variable in which every process of an attempt carries the attempt's name.
 pub const ATTEMPT_VARIABLE: &str = "BERTH_ATTEMPT";
@@ -58,12 +58,17 @@ pub fn hook_mark(attempt_name: &str, session: Pid) -> String {
 
 /// Finds the processes of an attempt that has lost its supervisor, and with it the family tree: those that carry its
 /// name, and the same user's others in their sessions. Sessions are remembered from one call to the next.
-pub fn orphans(attempt_name: &str) -> impl FnMut() -> Vec<Pid> {
+///
+/// Reading a stuck process's environment can hang. So where a cgroup holds the job, only hooks are looked for.
+pub fn orphans(attempt_name: &str, only_hooks: bool) -> impl FnMut() -> Vec<Pid> {
     let mut sessions = HashSet::new();
     move || {
         let mut living = Vec::new();
         for pid in all().filter(|&pid| status_field(pid, 0).is_some_and(|state| state != "Z")) {
             let (Ok(session), Ok(entry)) = (getsid(Some(pid)), fs::metadata(format!("/proc/{pid}"))) else { continue };
+            if only_hooks && entry.uid() != Uid::effective().as_raw() {
+                continue;
+            }
             let marks = [attempt_name, &hook_mark(attempt_name, session)].map(|it| format!("{ATTEMPT_VARIABLE}={it}"));
             let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
             if environment.split(|&byte| byte == 0).any(|entry| marks.iter().any(|mark| entry == mark.as_bytes())) {

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
 
-/// Raised whenever the encoding of any message changes. Releases with the same number work together.
+/// Raised whenever the encoding of a released message changes. Releases with the same number work together.
 pub const WIRE_VERSION: u32 = 1;
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 

@@ -107,7 +107,8 @@ fn group_that_is_still_busy_at_the_jobs_end_is_emptied_and_removed() {
     pid_in(&cluster, "guest");
     cluster.ok("touch go");
     cluster.wait_for_job(&job, "%T", "COMPLETED");
-    assert_eq!((cluster.ok("sinfo -h -o %T"), cluster.run(groups).stdout), ("idle".into(), String::new()));
+    cluster.wait_for("sinfo -h -o %T", "idle");
+    assert_eq!(cluster.run(groups).stdout, "");
     assert!(!guest.wait().unwrap().success());
 }
 

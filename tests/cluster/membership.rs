@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use berth_model::{Answer, Command, Query};
+use berth_model::Command;
 
 use crate::controllers::THREE;
 use crate::harness::{ADA, Cluster, assert_mentions, needs_root, wait_until};
@@ -159,8 +159,7 @@ fn an_administrator_may_reconfigure_but_neither_back_up_nor_change_members() {
 #[test]
 fn no_call_can_bring_its_own_definition() {
     let cluster = Cluster::up("--nodes 1 --controllers 1");
-    let Ok(Answer::Config(config)) = cluster.client().query(Query::Config) else { panic!("no definition") };
-    let refusal = cluster.client().command(Command::Configure(Box::new((*config).clone()))).unwrap_err();
+    let refusal = cluster.client().command(Command::Configure(Box::default())).unwrap_err();
     assert_mentions(&refusal.detail, &["scontrol reconfigure"]);
 }
 

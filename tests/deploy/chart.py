@@ -203,9 +203,8 @@ class Release(unittest.TestCase):
         delete_pods(CONTROLLERS)
         run("kubectl", "rollout", "status", "statefulset/berth-controller", TIMEOUT)
         for number in range(3):
-            run(
-                "kubectl", "exec", f"berth-controller-{number}", "--", "mv", "/var/lib/berth/data", "/var/lib/berth/old"
-            )
+            move = ["mv", "-T", "/var/lib/berth/data", "/var/lib/berth/old"]
+            run("kubectl", "exec", f"berth-controller-{number}", "--", *move)
         run("sh", "-c", f"kubectl exec -i berth-controller-0 -- berth-controller restore - <{SHARED}/backup")
         upgrade("--set", "controller.maintenance=false")
         delete_pods(CONTROLLERS)

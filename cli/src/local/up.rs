@@ -204,6 +204,8 @@ fn start(site: &Site, daemon: &Daemon, program: &Path) -> anyhow::Result<Child> 
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     // Hooks must find this cluster's commands, and not those of a Slurm that is installed too.
     command.env("PATH", env::join_paths(iter::once(site.bin()).chain(env::split_paths(&inherited)))?);
+    // It shares its disk with everything else on a laptop, and holds little.
+    command.env("BERTH_MIN_FREE_MB", env::var_os("BERTH_MIN_FREE_MB").unwrap_or("16".into()));
     // SAFETY: setsid is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
     let child =

@@ -61,7 +61,7 @@ impl Failure {
         self
     }
 
-    /// Both failures' lines, with the later one's status.
+    /// Both failures' lines, with the later one's status unless that is 0.
     pub fn and(mut self, later: Failure) -> Failure {
         self.lines.extend(later.lines);
         if later.status == 0 { self } else { self.with_status(later.status) }

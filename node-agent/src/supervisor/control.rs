@@ -57,8 +57,13 @@ pub fn deliver(attempt: &Attempt, signal: i32, target: SignalTarget) {
         (SignalTarget::Batch, Some(script)) => process::signal(script, signal),
         (SignalTarget::Full, Some(script)) => {
             // An `srun` would pass the signal on to tasks that get it anyway, or die of it.
-            let others = process::family(script).into_iter().filter(|&pid| !attempt.steps.has_client(pid, script));
-            others.for_each(|pid| process::signal(pid, signal));
+            let (clients, others): (Vec<_>, Vec<_>) =
+                process::family(script).into_iter().partition(|&pid| attempt.steps.has_client(pid, script));
+            if clients.is_empty() {
+                process::signal_family(script, signal);
+            } else {
+                others.into_iter().for_each(|pid| process::signal(pid, signal));
+            }
         }
         _ => {}
     }

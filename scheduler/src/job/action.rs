@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::end::{conclude, ending, last_exit, may_requeue, return_to_queue, stop};
 use super::parents::Parents;
-use super::{admit, array, dependency, update};
+use super::{admit, array, dependency, dependency_failed, update};
 use crate::ledger::Ledger;
 use crate::query::Selector;
 use crate::{State, access};
@@ -133,7 +133,7 @@ fn apply(
 }
 
 fn set_hold(ledger: &mut Ledger, caller: &Identity, mut job: Job, hold: Option<Hold>) -> Result<(), Refusal> {
-    if matches!(job.hold, Some(Hold::Admin | Hold::Restored)) && !access::is_operator(&ledger.state, caller) {
+    if job.hold.as_ref().is_some_and(Hold::needs_an_operator) && !access::is_operator(&ledger.state, caller) {
         return Err(RefusalCode::PermissionDenied.because(format!("job {} was held by an operator", job.reference())));
     }
     if job.hold != hold {
@@ -165,10 +165,11 @@ fn requeue(
     }
     if job.is_finished() {
         admit::readmit(&ledger.state, &mut job)?;
+        job.array.iter_mut().for_each(|array| array.failure = None);
     }
     crate::policy::limits::check_count(&ledger.state, &job)?;
-    // It was cancelled while it waited, and has had no news since.
-    let parents = Parents::of(&ledger.state, archive, &job)?;
+    // One that was cancelled while it waited has had no news since.
+    let parents = if dependency_failed(&job) { Parents::default() } else { Parents::of(&ledger.state, archive, &job)? };
     if hold {
         job.hold = job.hold.or(Some(if job.owner.uid == caller.uid { Hold::User } else { Hold::Admin }));
     }

@@ -113,6 +113,7 @@ pub fn return_to_queue(ledger: &mut Ledger, mut job: Job) {
     job.begin = job.begin.max(ledger.now + if may_spin { RELAUNCH_DELAY } else { Span::ZERO });
     ledger.put_job(job.clone());
     wake_throttled_tasks(ledger, &job);
+    dependency::wake_singletons(ledger, &job);
 }
 
 fn finish(ledger: &mut Ledger, id: JobId) {

@@ -81,7 +81,7 @@ pub fn let_go_of_reservations(ledger: &mut Ledger, id: JobId, hold: bool) {
         let consequence =
             if hold { "it is held, and runs as an ordinary job once released" } else { "it is now an ordinary job" };
         ledger.remark(Subject::Job(id), format!("reservation {gone} is gone; {consequence}"));
-        if hold && job.hold != Some(Hold::Admin) {
+        if hold && !job.hold.as_ref().is_some_and(Hold::needs_an_operator) {
             job.hold = Some(Hold::ReservationDeleted(gone));
         }
     }

@@ -175,10 +175,15 @@ impl<'a> Sizing<'a> {
         Totals { nodes: self.min_nodes, cpus, memory_mb, gpus: gpus.try_into().unwrap_or(u32::MAX) }
     }
 
-    /// The same, counting whole nodes where it gets those.
+    /// The same, with the CPUs that whole nodes or `MaxMemPerCPU` add.
     pub fn least_booked(&self, inventory: &Inventory) -> Totals {
         let (totals, whole) = (self.least_totals(), u64::from(self.min_nodes) * u64::from(inventory.fewest_cpus));
-        Totals { cpus: if self.exclusive { totals.cpus.max(whole) } else { totals.cpus }, ..totals }
+        let added = match self.memory_ceiling {
+            _ if self.exclusive => whole,
+            Some(Memory::PerCpu(most)) => totals.memory_mb.div_ceil(most),
+            _ => 0,
+        };
+        Totals { cpus: totals.cpus.max(added), ..totals }
     }
 
     /// The least CPUs and memory that it takes on any node.

@@ -14,7 +14,8 @@ pub use selector::Selector;
 use std::sync::Arc;
 use std::vec;
 
-use berth_model::{Answer, Archive, ClusterConfig, Identity, Job, JobLine, NodeSet, Query, Refusal, Time};
+use berth_model::text::conf;
+use berth_model::{Answer, Archive, Identity, Job, JobLine, NodeSet, Query, Refusal, Time};
 
 use crate::State;
 use crate::planner::Verdicts;
@@ -77,8 +78,8 @@ impl View {
             Query::Outlook { unplanned } => Ok(Answer::Outlook(self.outlook((*unplanned).into()))),
             Query::Licenses => Ok(self.licenses()),
             Query::Config => {
-                let settings = ClusterConfig::clone(self.state.config());
-                Ok(Answer::Config(ClusterConfig { nodes: Vec::new(), partitions: Vec::new(), ..settings }.into()))
+                let settings = conf::show(self.state.config()).into_iter();
+                Ok(Answer::Config(settings.map(|(key, value)| (key.into(), value)).collect()))
             }
             Query::WhyJob(reference) => why::job(self, archive, reference).map(explained),
             Query::WhyReservation(name) => why::reservation(self, archive, name).map(explained),

@@ -196,8 +196,9 @@ fn private_data_holds_for_a_nodes_history_and_for_the_configuration() {
         let Ok(Answer::Why(why)) = site.cluster.query(&user(caller), Query::WhyNode("n1".into())) else { panic!() };
         assert_eq!(!why.history.is_empty(), is_told);
     }
-    let Ok(Answer::Config(config)) = site.cluster.query(&user("ada"), Query::Config) else { panic!() };
-    assert_eq!(config.partitions, []);
+    let Ok(Answer::Config(settings)) = site.cluster.query(&user("ada"), Query::Config) else { panic!() };
+    assert!(settings.contains(&("MaxNodeCount".into(), "1".into())));
+    assert!(settings.iter().all(|(_, value)| value != "batch" && value != "n1"));
 }
 
 #[test]
@@ -219,4 +220,20 @@ fn a_floating_reservation_takes_a_spare_once_it_has_moved_past_what_held_it() {
     assert_eq!(site.nodes_of("r"), "n1");
     site.wait("12");
     assert_eq!(site.nodes_of("r"), "n2");
+}
+
+#[test]
+fn the_end_of_its_reservation_leaves_a_restored_job_to_the_operators() {
+    let mut site = Site::with_nodes(1);
+    site.reserve(&format!("Res=r {NOW} Nodes=n1"));
+    let id = site.submit(job("ada").inside("r").time("10").held());
+    let restored = site.cluster.store.records().map(|record| match record {
+        Record::Job(job) => Record::Job(Job { hold: Some(Hold::Restored), ..Job::clone(&job) }.into()),
+        other => other,
+    });
+    let later = site.time("14:00");
+    let mut core = Core::new(restored.collect(), later);
+    core.schedule(later);
+    let job = core.state().job(id).unwrap();
+    assert_eq!((&job.hold, job.spec.reservations.len()), (&Some(Hold::Restored), 0));
 }

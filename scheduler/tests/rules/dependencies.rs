@@ -99,3 +99,14 @@ fn all_tasks_of_a_singleton_array_start_although_one_was_split_off() {
     site.wait("2");
     assert_eq!([0, 1, 2].map(|task| site.status(format!("{array}_{task}"))), ["R n1"; 3]);
 }
+
+#[test]
+fn a_singleton_starts_when_a_later_namesake_returns_to_the_queue() {
+    let mut site = Site::with_nodes(1);
+    let [_, waiting, later] =
+        [job("ada").runs("1"), job("ada").after("singleton"), job("ada")].map(|job| site.submit(named(job)));
+    site.wait("2");
+    site.act("ada", later, JobAction::Requeue { hold: true }).unwrap();
+    site.wait("1");
+    assert_eq!(site.status(waiting), "R n1");
+}

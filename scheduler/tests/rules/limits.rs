@@ -198,3 +198,11 @@ fn a_job_that_was_let_past_a_limit_and_then_changed_holds_up_no_other() {
     site.wait("15");
     assert_eq!(site.status(next), "R n1");
 }
+
+#[test]
+fn the_cpus_that_memory_takes_along_count_at_admission() {
+    let mut site = limited_site(1, "MaxMemPerCPU=1000");
+    site.define("user ada@lab MaxTRES=cpu=2");
+    let hungry = job("ada").shape(|shape| shape.memory = Some(Memory::PerNode(3000)));
+    assert_says(site.try_submit(hungry).unwrap().1, &["asks for cpu=3"]);
+}

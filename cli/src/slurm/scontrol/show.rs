@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use berth_model::text::hostlist::{self, natural_order};
 use berth_model::text::pairs::{self, Pair};
-use berth_model::text::{conf, printable};
+use berth_model::text::printable;
 use berth_model::{Answer, JobRef, JobRow, LicenseRow, Query};
 use berth_protocol::now;
 use itertools::Itertools;
@@ -172,7 +172,7 @@ impl Scontrol {
     }
 
     fn show_config(&mut self, key: Option<&str>) -> Outcome {
-        let mut settings = conf::show(&*cluster::config(&mut self.client).map_err(load_failure)?);
+        let mut settings = cluster::config(&mut self.client).map_err(load_failure)?;
         settings.retain(|(name, _)| key.is_none_or(|key| name.eq_ignore_ascii_case(key)));
         Output::with(|out| {
             if self.settings.json {
