@@ -214,9 +214,13 @@ pub fn cancellation(attempt: &Attempt, what: &str, why: Stop) -> String {
 
 fn finish(attempt: &Attempt, script: Option<Ended>, stopped: Option<Stop>, kills: u64) -> Finish {
     let (exit, failure) = script.map_or((Exit::default(), None), |ended| (ended.exit, ended.failure));
+    let job = &attempt.assignment.launch.job;
     let (outcome, detail) = match stopped {
         Some(Stop::TimeLimit) => (Outcome::Timeout, None),
-        Some(Stop::Cancelled) => (Outcome::Cancelled { by_uid: attempt.assignment.launch.job.owner.uid }, None),
+        // An `srun` that has reported its failed task may leave before the leader's word of that gets here.
+        Some(Stop::Cancelled) if kills == 0 || !job.spec.interactive => {
+            (Outcome::Cancelled { by_uid: job.owner.uid }, None)
+        }
         _ if failure.is_some() => (Outcome::LaunchFailed, failure),
         _ if kills > 0 => {
             let limit = attempt.assignment.launch.share.resources.memory_mb;
