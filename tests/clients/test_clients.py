@@ -80,6 +80,7 @@ class Clients(unittest.TestCase):
             client.wait_for_workers(1, timeout=120)
             killed = leader()
             os.kill(int(Path(f"cluster/run/{killed}.pid").read_text()), signal.SIGKILL)
+            wait_until(lambda: run("sinfo -h -n n3 -o %T") == "mixed")
             cluster.scale(jobs=2)
             client.wait_for_workers(2, timeout=120)
             self.assertNotEqual(leader(), killed)
